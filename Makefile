@@ -7,12 +7,23 @@ DATA = bulkload--1.0.sql
 
 PG_CPPFLAGS = -I$(srcdir)/src -I$(libpq_srcdir)
 SHLIB_LINK_INTERNAL = $(libpq)
+SHLIB_LINK = -llz4 -lzstd
 
 # Nothing here is worth inlining into a query.
 override with_llvm = no
 
+# These goals install what they need, so they must work before pg_config exists.
+SCRIPTED = demo test bench chaos lint format
+
+ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
 $(OBJS): $(wildcard src/*.h src/*/*.h)
+endif
+
+# Each script starts with the variables that it takes.
+.PHONY: $(SCRIPTED)
+$(SCRIPTED):
+	@test/scripts/$@

@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# Installs missing Debian packages without creating, starting or restarting a server.
+
+installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+		apt-get -qq -o DPkg::Lock::Timeout=300 --no-install-recommends --no-remove "$@" >/dev/null
+}
+
+# Gets apt ready, or tells the user to install the given packages.
+prepare_apt() {
+	[[ -z ${apt_is_ready-} ]] || return 0
+	local advice="as root, run: apt-get install --no-install-recommends $*"
+	((EUID == 0)) || { have sudo && sudo true; } || die "packages are missing; $advice"
+	apt_get update || say "could not update the package lists; using the old ones"
+	apt_is_ready=1
+}
+
+# Installs those of the packages that are missing. Without apt, that is left to the user.
+need_packages() {
+	have apt-get || return 0
+	local package missing=()
+	for package; do installed "$package" || missing+=("$package"); done
+	((${#missing[@]})) || return 0
+
+	prepare_apt "${missing[@]}"
+	if apt-get -s --no-install-recommends install "${missing[@]}" |
+		grep -E '^Inst (postgresql-[0-9]+|mariadb-server) \['; then
+		die "that upgrade would restart your server; when it suits you, run: apt-get install ${missing[*]}"
+	fi
+	say "installing ${missing[*]}"
+	without_main_cluster apt_get install "${missing[@]}"
+}
+
+# A PostgreSQL server package creates and starts a cluster unless told not to.
+without_main_cluster() (
+	setting=/etc/postgresql-common/createcluster.d/bulkload.conf
+	trap 'as_root rm -f "$setting"' EXIT
+	as_root mkdir -p "${setting%/*}"
+	echo 'create_main_cluster = false' | as_root tee "$setting" >/dev/null
+	"$@"
+)
+
+# PgBouncer's package enables a service, so take just the program, into build/tools.
+need_pgbouncer() {
+	have apt-get && ! have pgbouncer && [[ ! -x build/tools/pgbouncer ]] || return 0
+	prepare_apt pgbouncer
+	say "unpacking pgbouncer"
+	local dir
+	dir=$(mktemp -d)
+	(cd "$dir" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download pgbouncer)
+	apt_get satisfy "$(dpkg-deb -f "$dir"/*.deb Depends)"
+	dpkg-deb -x "$dir"/*.deb "$dir"
+	install -D "$dir/usr/sbin/pgbouncer" build/tools/pgbouncer
+	rm -r "$dir"
+}
+
+# The major version that this distribution would install, if apt knows it yet.
+distribution_major() {
+	apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p' || true
+}
+
+# Sets PG_CONFIG, and installs that PostgreSQL, a compiler and the given packages.
+# In their names NN stands for the major version; those are for Debian's PostgreSQL only.
+need_postgres() {
+	local major bindir package wanted=()
+	set -- gcc libc6-dev liblz4-dev libzstd-dev libicu-dev libkrb5-dev perl \
+		postgresql-NN postgresql-server-dev-NN "$@"
+
+	if have "${PG_CONFIG:-pg_config}"; then
+		bindir=$("${PG_CONFIG:-pg_config}" --bindir)
+		major=$("${PG_CONFIG:-pg_config}" --version | sed 's/^[^0-9]*\([0-9]*\).*/\1/')
+	else
+		[[ -z ${PG_CONFIG-} ]] || die "PG_CONFIG names no program: $PG_CONFIG"
+		have apt-get || die "install PostgreSQL 15 or later with its headers, and set PG_CONFIG"
+		[[ $(distribution_major) ]] || prepare_apt "$@" "(NN is PostgreSQL's major version)"
+		major=$(distribution_major)
+		bindir=/usr/lib/postgresql/$major/bin
+	fi
+	((major >= 15)) || die "PostgreSQL $major is too old; install 15 or later, and set PG_CONFIG"
+
+	for package; do
+		if [[ $package != *NN* || $bindir == /usr/lib/postgresql/* ]]; then
+			wanted+=("${package/NN/$major}")
+		fi
+	done
+	need_packages "${wanted[@]}"
+	PG_CONFIG=$bindir/pg_config
+}
+
+# What the TAP tests use. Every PostgreSQL client package has the Perl modules, which
+# some other builds lack. MariaDB's core packages have no service.
+need_test_tools() {
+	need_postgres libipc-run-perl msmtp mariadb-server-core mariadb-client-core \
+		postgresql-NN-mysql-fdw postgresql-NN-cron
+	[[ $(tap_modules) ]] || need_packages postgresql-client
+	need_pgbouncer
+}
+
+tap_modules() {
+	local dir
+	for dir in "$(dirname "$("$PG_CONFIG" --pgxs)")/../test/perl" /usr/lib/postgresql/*/lib/pgxs/src/test/perl; do
+		[[ ! -f $dir/PostgreSQL/Test/Cluster.pm ]] || { echo "$dir"; return; }
+	done
+}
