@@ -1,0 +1,22 @@
+#!/bin/bash
+# Starts the two servers, the source in the given directory, and runs the benchmark.
+. test/scripts/servers.sh
+
+# Autovacuum would start in the middle of some timings and not of others.
+settings=(
+	"shared_buffers = 1GB" "maintenance_work_mem = 256MB" "autovacuum = off"
+	"max_wal_size = 16GB" "checkpoint_timeout = 1h" "max_locks_per_transaction = 512"
+)
+
+source_port=$(free_port)
+start_server "$1" "$source_port" "${settings[@]}"
+target_port=$(free_port)
+start_server target "$target_port" "${settings[@]}" "min_wal_size = 4GB" \
+	"shared_preload_libraries = 'bulkload'" "bulkload.trusted_servers = 'old'"
+
+status=0
+perl -I test/bench test/bench/run.pl "$source_port" "$target_port" || status=$?
+
+# A source that is kept should not need recovery next time.
+pg_ctl stop -s -D "$1" -m fast
+exit "$status"
