@@ -10,6 +10,22 @@ as_server_user=()
 
 give_to_server_user() { ((EUID != 0)) || chown -hR nobody: "$@"; }
 
+copy_is_relocated() { [[ $("$sandbox_bin/pg_config" --pkglibdir) == "$sandbox"/* ]]; }
+
+copy_postgres() {
+	# PostgreSQL finds its files relative to its programs, so keep their layout.
+	"$PG_CONFIG" --bindir --pkglibdir --sharedir | xargs -d '\n' cp -R --parents -t "$sandbox/install"
+	find "$sandbox/install" -name 'bulkload*' ! -type d -delete
+	! copy_is_relocated || return 0
+
+	# conda's programs do not, but leave room after each built-in path for a longer one.
+	ROOT=$sandbox/install LIB=$("$PG_CONFIG" --pkglibdir) SHARE=$("$PG_CONFIG" --sharedir) \
+		perl -0777 -pi -e 'my $room = length $ENV{ROOT};
+			s/(\Q$ENV{LIB}\E|\Q$ENV{SHARE}\E)\0{$room}(?=\0)/$ENV{ROOT}$1/g' \
+		"$sandbox_bin"/{postgres,initdb,pg_config}
+	copy_is_relocated || die "a copy of this PostgreSQL does not work from $sandbox"
+}
+
 open_sandbox() {
 	sandbox=$(mktemp -d "$(realpath "${TMPDIR:-/tmp}")/bulkload.XXXXXX")
 	sandbox_bin=$sandbox/install$("$PG_CONFIG" --bindir)
@@ -18,9 +34,7 @@ open_sandbox() {
 	trap 'exit 130' INT TERM HUP
 
 	mkdir "$sandbox"/{install,log,tmp,perl}
-	# PostgreSQL finds its files relative to its programs, so keep their layout.
-	"$PG_CONFIG" --bindir --pkglibdir --sharedir | xargs -d '\n' cp -R --parents -t "$sandbox/install"
-	find "$sandbox/install" -mindepth 1 -name 'bulkload*' ! -type d -delete
+	copy_postgres
 	say "building for $("$PG_CONFIG" --version)"
 	build install DESTDIR="$sandbox/install"
 
