@@ -144,6 +144,7 @@ sub same_rows_ok
 		FROM $table AS r
 		SQL
 
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
 	return $self->same_output_ok($digest, $test_name // "$table has the source's rows");
 }
 
