@@ -7,7 +7,7 @@ DATA = bulkload--1.0.sql
 
 PG_CPPFLAGS = -I$(srcdir)/src -I$(libpq_srcdir)
 SHLIB_LINK_INTERNAL = $(libpq)
-SHLIB_LINK = -llz4 -lzstd
+SHLIB_LINK = -lm -llz4 -lzstd -Wl,--version-script=$(srcdir)/src/exports.map
 
 # Nothing here is worth inlining into a query.
 override with_llvm = no

@@ -17,6 +17,8 @@ use Bulkload::Test;
 #   skip       the cases that it cannot serve
 my @variants = (
 	{ name => 'default' },
+	{ name => 'text', arguments => [q{transport => 'text'}] },
+	{ name => 'native', conf => 'bulkload.trusted_servers = old', pair => { native => 1 } },
 );
 
 sub chosen

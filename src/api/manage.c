@@ -1,0 +1,186 @@
+/*
+ * manage.c
+ *		bulkload_pause(), _resume(), _cancel(), _skip() and _alter(), and the trigger
+ *		that notices when a source or target is dropped.
+ */
+#include "postgres.h"
+
+#include "commands/event_trigger.h"
+#include "utils/builtins.h"
+
+#include "api/access.h"
+#include "catalog/event.h"
+#include "compat.h"
+#include "plan/options.h"
+#include "util/fault.h"
+#include "util/json.h"
+#include "util/sql.h"
+#include "worker/control.h"
+#include "worker/owner.h"
+#include "worker/registry.h"
+
+PG_FUNCTION_INFO_V1(bulkload_pause);
+PG_FUNCTION_INFO_V1(bulkload_resume);
+PG_FUNCTION_INFO_V1(bulkload_cancel);
+PG_FUNCTION_INFO_V1(bulkload_skip);
+PG_FUNCTION_INFO_V1(bulkload_alter);
+PG_FUNCTION_INFO_V1(bulkload_on_drop);
+
+static Job *
+unfinished(Job *job)
+{
+	if (job_is_finished(job))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("job " INT64_FORMAT " is already %s", job->id,
+					   job_state_names[job->state]),
+				errhint("Start a new one with bulkload_start()."));
+	return job;
+}
+
+static Datum
+leave_as_it_is(const Job *job)
+{
+	ereport(NOTICE, errmsg("job " INT64_FORMAT " is already %s", job->id,
+						   job_state_names[job->state]));
+	PG_RETURN_VOID();
+}
+
+Datum
+bulkload_pause(PG_FUNCTION_ARGS)
+{
+	Job *job;
+
+	access_require_writable("bulkload_pause()");
+	job = unfinished(access_take_job(unfinished(access_job(fcinfo))));
+	if (!job_is_runnable(job))
+		return leave_as_it_is(job);
+	job_set_state(job, JOB_PAUSED, NULL);
+	event_insert(job->id, "job_paused", "paused", NULL);
+	PG_RETURN_VOID();
+}
+
+Datum
+bulkload_resume(PG_FUNCTION_ARGS)
+{
+	Job *job;
+
+	access_require_writable("bulkload_resume()");
+	job = access_job(fcinfo);
+	if (job->state == JOB_PAUSED || job->state == JOB_FAILED)
+		job = access_take_job(job);
+	if (job_is_runnable(job) || job->state == JOB_COMPLETE)
+		return leave_as_it_is(job);
+	owner_check(unfinished(job)->owner);
+	control_resume(job, "resumed");
+	PG_RETURN_VOID();
+}
+
+Datum
+bulkload_cancel(PG_FUNCTION_ARGS)
+{
+	Job *job;
+
+	access_require_writable("bulkload_cancel()");
+	job = access_job(fcinfo);
+	if (!job_is_finished(job))
+		job = access_take_job(job);
+	if (job->state == JOB_CANCELLED)
+		return leave_as_it_is(job);
+	control_cancel(unfinished(job));
+	PG_RETURN_VOID();
+}
+
+/* A target that does not exist cannot be named, so its source will do. */
+static JobTable *
+find_table(const Job *job, Oid relid)
+{
+	foreach_ptr (JobTable, table, table_list(job->id))
+		if (table->target == relid || table->source == relid)
+			return table;
+	ereport(
+		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+		errmsg("%s is not a table of job " INT64_FORMAT, relation_label(relid), job->id),
+		errhint("Name a target or a source that bulkload.tables lists for it."));
+}
+
+Datum
+bulkload_skip(PG_FUNCTION_ARGS)
+{
+	JobTable *table;
+	Job *job;
+
+	access_require_writable("bulkload_skip()");
+	job = unfinished(access_job(fcinfo));
+	if (PG_ARGISNULL(1))
+		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
+				errmsg("target must not be null"),
+				errhint("bulkload.tables lists the job's tables."));
+	(void) find_table(job, PG_GETARG_OID(1));
+
+	job = unfinished(access_take_job(job));
+	table = find_table(job, PG_GETARG_OID(1));
+	if (table->step >= STEP_FINISHING)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s is already loaded", table_target_name(table)),
+				errhint("Let the job finish."));
+	control_remove_table(job, table, STEP_SKIPPED, NULL);
+	control_drop_abandoned();
+	event_insert(job->id, "table_skipped",
+				 psprintf("%s is skipped", table_target_name(table)), NULL);
+
+	if (job->state == JOB_FAILED && table_list_failed(job->id) == NIL)
+		control_resume(job, "the table that failed was skipped");
+	PG_RETURN_VOID();
+}
+
+Datum
+bulkload_alter(PG_FUNCTION_ARGS)
+{
+	Job *job;
+
+	access_require_writable("bulkload_alter()");
+	job = unfinished(job_lock(access_job(fcinfo)->id));
+	if (!PG_ARGISNULL(1))
+		job->workers =
+			(int) option_in_range("workers", PG_GETARG_INT32(1), 1, MAX_WORKERS);
+	if (!PG_ARGISNULL(2))
+		job->max_rate = option_rate(text_to_cstring(PG_GETARG_TEXT_PP(2)));
+	if (!PG_ARGISNULL(3))
+		job->max_errors =
+			option_in_range("max_errors", PG_GETARG_INT64(3), 0, PG_INT64_MAX);
+	job_save(job);
+	PG_RETURN_VOID();
+}
+
+/* The table fails and its work tables go.  The job's other tables are still read. */
+Datum
+bulkload_on_drop(PG_FUNCTION_ARGS)
+{
+	List *tables;
+	Job *job = NULL;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		elog(ERROR, "not called as an event trigger");
+	if (!registry_is_available() || (tables = table_list_dropped()) == NIL)
+		PG_RETURN_VOID();
+
+	foreach_ptr (JobTable, dropped, tables)
+	{
+		const char *gone = get_rel_name(dropped->source) ? table_target_name(dropped) :
+														   dropped->source_name;
+		ErrorData *error = fault_make(
+			ERRCODE_UNDEFINED_TABLE, psprintf("%s was dropped during the load", gone),
+			"Make it again and repeat the call, or cancel the job.");
+		JobTable *table;
+
+		if (job == NULL || job->id != dropped->job_id)
+			job = access_take_job(job_get(dropped->job_id));
+		table = table_get(job->id, dropped->number);
+		if (job_is_finished(job) || table == NULL || table->step >= STEP_FINISHING)
+			continue;
+		control_remove_table(job, table, STEP_PLANNING, error);
+		event_insert(job->id, "table_failed", error->message, NULL);
+	}
+	control_drop_abandoned();
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,339 @@
+/*
+ * verify.c
+ *		bulkload_verify()
+ *
+ * Each side hashes its own rows, as text, and sums the hashes in buckets, so only
+ * the sums travel.  With an integer key a bucket is a range of it; otherwise rows
+ * are bucketed by a hash.  The first buckets that differ are then compared row by
+ * row, to name the keys.
+ */
+#include "postgres.h"
+
+#include "parser/parse_coerce.h"
+#include "utils/builtins.h"
+
+#include "api/visit.h"
+#include "compat.h"
+#include "plan/filter.h"
+#include "plan/split.h"
+#include "source/foreign.h"
+#include "util/fault.h"
+#include "util/json.h"
+#include "util/names.h"
+#include "util/sql.h"
+
+PG_FUNCTION_INFO_V1(bulkload_verify);
+
+#define BUCKETS 4096
+#define BUCKETS_SHOWN 3
+
+typedef struct Side
+{
+	Source *source; /* NULL for this server */
+	Range range;
+	List *values; /* SQL for each column that is compared */
+	List *key;
+} Side;
+
+typedef struct Comparison
+{
+	const Job *job;
+	Side sides[2]; /* the source, then the target */
+	List *key_names;
+	int64 width; /* of a range of the first key column, or 0 for hashing */
+} Comparison;
+
+/* Two texts a row.  Locks are given back: there may be many tables. */
+static List *
+fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
+{
+	const char *zone = json_text(comparison->job->settings, "TimeZone");
+	char *texts = psprintf("SELECT a::text, b::text FROM (%s) AS pairs (a, b)", sql);
+	List *pairs = NIL;
+	Attempt attempt;
+
+	if (side->source != NULL)
+		return source_query(
+			side->source,
+			source_isolate(NULL, psprintf("SET LOCAL TimeZone = %s; %s",
+										  quote_literal_cstr(zone), texts)));
+	attempt = attempt_begin();
+	(void) scope_enter_portable();
+	scope_set("TimeZone", zone);
+	scope_set("bytea_output", "hex");
+	scope_set("lc_monetary", "C");
+	scope_set("row_security", "off");
+	foreach_ptr (Row, row, sql_select(texts))
+	{
+		SourceField *pair = palloc(2 * sizeof(SourceField));
+
+		pair[0] = row_text(row, "a");
+		pair[1] = row_text(row, "b");
+		pairs = lappend(pairs, pair);
+	}
+	attempt_undo(attempt);
+	return pairs;
+}
+
+static int
+compare_pairs(const ListCell *left, const ListCell *right)
+{
+	return strcmp(((SourceField *) lfirst(left))[0], ((SourceField *) lfirst(right))[0]);
+}
+
+/* The first texts for which the sides do not have the same second. */
+static List *
+differences(List *source, List *target)
+{
+	List *differing = NIL;
+	int s = 0;
+	int t = 0;
+
+	list_sort(source, compare_pairs);
+	list_sort(target, compare_pairs);
+	while (s < list_length(source) || t < list_length(target))
+	{
+		SourceField *a = s < list_length(source) ? list_nth(source, s) : NULL;
+		SourceField *b = t < list_length(target) ? list_nth(target, t) : NULL;
+		int order = a == NULL ? 1 : b == NULL ? -1 : strcmp(a[0], b[0]);
+
+		if (order != 0 || strcmp(a[1], b[1]) != 0)
+			differing = lappend(differing, order <= 0 ? a[0] : b[0]);
+		s += order <= 0;
+		t += order >= 0;
+	}
+	return differing;
+}
+
+static char *
+hash_of(const List *values)
+{
+	return psprintf(
+		"('x' || left(md5(convert_to(ROW(%s)::text, 'UTF8')), 15))::bit(60)::int8",
+		names_join(values, ", "));
+}
+
+static char *
+bucket_of(const Comparison *comparison, const Side *side)
+{
+	if (comparison->width > 0)
+		return psprintf("coalesce(floor((%s)::numeric / " INT64_FORMAT "), 0)::int8",
+						(char *) linitial(side->key), comparison->width);
+	return psprintf("%s %% %d", hash_of(side->key ? side->key : side->values), BUCKETS);
+}
+
+static List *
+fetch_buckets(const Comparison *comparison, const Side *side, int64 *rows)
+{
+	char *select = psprintf("%s, count(*) || ' ' || sum(%s)", bucket_of(comparison, side),
+							hash_of(side->values));
+	List *buckets =
+		fetch_pairs(comparison, side,
+					psprintf("%s GROUP BY 1", range_select(&side->range, select, -1)));
+
+	*rows = 0;
+	foreach_ptr (SourceField, bucket, buckets)
+		*rows += strtoi64(bucket[1], NULL, 10);
+	return buckets;
+}
+
+static List *
+fetch_rows(const Comparison *comparison, const Side *side, const List *buckets)
+{
+	Range range =
+		range_restrict(side->range, psprintf("%s IN (%s)", bucket_of(comparison, side),
+											 names_join(buckets, ", ")));
+
+	return fetch_pairs(
+		comparison, side,
+		range_select(&range,
+					 psprintf("ROW(%s), %s",
+							  names_join(side->key ? side->key : side->values, ", "),
+							  hash_of(side->values)),
+					 -1));
+}
+
+static int
+compare_numbers(const ListCell *left, const ListCell *right)
+{
+	int64 a = pg_strtoint64(lfirst(left));
+	int64 b = pg_strtoint64(lfirst(right));
+
+	return a < b ? -1 : a > b;
+}
+
+static char *
+describe_difference(const Comparison *comparison, List *buckets)
+{
+	const char *key = comparison->key_names ? linitial(comparison->key_names) : NULL;
+	List *shown, *rows;
+	char *where = "";
+
+	list_sort(buckets, compare_numbers);
+	shown = list_truncate(list_copy(buckets), BUCKETS_SHOWN);
+	rows = differences(fetch_rows(comparison, &comparison->sides[0], shown),
+					   fetch_rows(comparison, &comparison->sides[1], shown));
+	if (comparison->width > 0)
+		where =
+			psprintf(" in the range %s >= %.0f AND %s < %.0f", key,
+					 strtod(linitial(buckets), NULL) * (double) comparison->width, key,
+					 (strtod(llast(buckets), NULL) + 1) * (double) comparison->width);
+	return psprintf("rows differ%s, %s %s%s", where,
+					list_length(buckets) > BUCKETS_SHOWN ? "among them" : "namely",
+					key ? psprintf("(%s) = ", names_join(comparison->key_names, ", ")) :
+						  "",
+					names_sample(rows));
+}
+
+/* The source's value as the target's type, as far as the source can know that type. */
+static char *
+source_value(const Mapping *mapping, const Side *side, Form_pg_attribute stored)
+{
+	int attnum = mapping->sources[stored->attnum - 1];
+	Form_pg_attribute declared = TupleDescAttr(mapping->foreign->rd_att, attnum - 1);
+	RemoteColumn *remote = side->source ? mapping_remote_column(mapping, attnum) : NULL;
+	char *column = remote_quote(remote ? remote->name : NameStr(declared->attname));
+	Oid from = remote ? remote->type : getBaseType(declared->atttypid);
+	int32 typmod = stored->atttypmod;
+	Oid type = getBaseTypeAndTypmod(stored->atttypid, &typmod);
+	Oid function;
+
+	if (type >= FirstGenbkiObjectId ||
+		(from == type && (typmod < 0 || (remote && remote->typmod == typmod))))
+		return column;
+	if (from >= FirstGenbkiObjectId ||
+		find_coercion_pathway(type, from, COERCION_ASSIGNMENT, &function) ==
+			COERCION_PATH_NONE)
+		column = psprintf("(%s)", binary_reader_as_text(column));
+
+	/* An explicit cast would cut a string that the load refused. */
+	return psprintf("%s::%s", column,
+					format_type_with_typemod(type, type == VARCHAROID ? -1 : typmod));
+}
+
+static void
+choose_columns(Comparison *comparison, const Mapping *mapping)
+{
+	List *key = mapping_key(mapping, options_parse(mapping->table->options), false);
+
+	for (int i = 0; i < mapping->target->rd_att->natts; i++)
+	{
+		Form_pg_attribute stored = TupleDescAttr(mapping->target->rd_att, i);
+
+		if (mapping->sources[i] == 0)
+			continue;
+		for (int s = 0; s < 2; s++)
+		{
+			Side *side = &comparison->sides[s];
+			char *value = s == 0 ? source_value(mapping, side, stored) :
+								   remote_quote(NameStr(stored->attname));
+
+			side->values = lappend(side->values, value);
+			if (list_member_int(key, i + 1))
+				side->key = lappend(side->key, value);
+		}
+		if (list_member_int(key, i + 1) && comparison->key_names == NIL)
+			comparison->width = stored->atttypid == INT2OID ||
+								stored->atttypid == INT4OID ||
+								stored->atttypid == INT8OID;
+		if (list_member_int(key, i + 1))
+			comparison->key_names =
+				lappend(comparison->key_names,
+						pstrdup(quote_identifier(NameStr(stored->attname))));
+	}
+}
+
+/* So that the keys of either side fill at most BUCKETS ranges. */
+static void
+choose_width(Comparison *comparison)
+{
+	int64 width = 1;
+
+	for (int s = 0; s < 2; s++)
+	{
+		const Side *side = &comparison->sides[s];
+		const char *key = linitial(side->key);
+		char *select =
+			psprintf("0, coalesce(floor((max(%s)::numeric - min(%s)) / %d) + 1, 1)", key,
+					 key, BUCKETS);
+		SourceField *pair = linitial(
+			fetch_pairs(comparison, side, range_select(&side->range, select, -1)));
+
+		width = Max(width, pg_strtoint64(pair[1]));
+	}
+	comparison->width = width;
+}
+
+/* What the job read.  With a filter that the source cannot run, the rows come here. */
+static Side
+source_side(const Mapping *mapping, Source *source)
+{
+	const JobTable *table = mapping->table;
+	const char *sent = NULL;
+	char *local = NULL;
+	RemoteTable *remote;
+
+	if (source != NULL && table->filter != NULL)
+		sent = filter_divide(mapping, &local);
+	if (source == NULL || local != NULL)
+		return (Side){NULL, range_of(table->source_name, table->filter)};
+
+	remote = linitial(describe_tables(source, list_make1(table->remote_name)));
+	if (remote == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation %s does not exist on the source", table->remote_name));
+	return (Side){
+		source,
+		range_restrict(
+			leaves_range(remote, leaves_to_read(remote, options_parse(table->options))),
+			sent)};
+}
+
+static void
+verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInfo *result)
+{
+	Comparison comparison = {job};
+	Datum values[5];
+	bool nulls[lengthof(values)] = {false};
+	Mapping *mapping;
+	int64 rows[2];
+	List *buckets;
+
+	if (get_rel_name(table->target) == NULL ||
+		strcmp(relation_name(table->target), table_target_name(table)) != 0)
+		ereport(
+			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+			errmsg("target %s does not exist", table_target_name(table)),
+			errhint("It is not published yet, or has been dropped or renamed since."));
+
+	mapping = mapping_open(job, table);
+	comparison.sides[0] = source_side(mapping, source);
+	comparison.sides[1].range =
+		range_of(mapping->target->rd_rel->relkind == RELKIND_RELATION ?
+					 from_only(table_target_name(table)) :
+					 table_target_name(table),
+				 NULL);
+	choose_columns(&comparison, mapping);
+	mapping_close(mapping);
+	if (comparison.width > 0)
+		choose_width(&comparison);
+
+	buckets = fetch_buckets(&comparison, &comparison.sides[0], &rows[0]);
+	buckets =
+		differences(buckets, fetch_buckets(&comparison, &comparison.sides[1], &rows[1]));
+
+	values[0] = CStringGetTextDatum(relation_label(table->target));
+	values[1] = Int64GetDatum(rows[0]);
+	values[2] = Int64GetDatum(rows[1]);
+	values[3] = BoolGetDatum(buckets == NIL);
+	values[4] = buckets ? CStringGetTextDatum(describe_difference(&comparison, buckets)) :
+						  (Datum) 0;
+	nulls[4] = buckets == NIL;
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
+Datum
+bulkload_verify(PG_FUNCTION_ARGS)
+{
+	return visit_tables(fcinfo, "verify", verify_table);
+}

@@ -1,0 +1,197 @@
+/*
+ * work.c
+ *		The record of work tables, and of the pages that batches own in them.
+ *
+ * Giving up a work table only marks it.  Dropping takes locks, of which one
+ * transaction can hold only so many, and is left to whoever comes next.
+ */
+#include "postgres.h"
+
+#include "catalog/store.h"
+#include "catalog/work.h"
+
+#include "compat.h"
+
+static Work *
+work_from_row(const Row *row)
+{
+	Work *work;
+
+	if (row == NULL)
+		return NULL;
+	work = palloc(sizeof(Work));
+	work->relid = row_oid(row, "work_table");
+	work->table_no = (int) row_int(row, "table_no");
+	work->leaf = row_oid(row, "leaf");
+	work->filenode = row_oid(row, "filenode");
+	work->seal = row_text(row, "seal");
+	return work;
+}
+
+void
+work_insert(const JobTable *table, Oid relid, Oid leaf, Oid filenode)
+{
+	catalog_query(
+		"INSERT INTO bulkload.work_table (work_table, job_id, table_no, leaf, filenode)"
+		" VALUES ($1, $2, $3, $4, $5)",
+		arg_oid(relid), arg_int(table->job_id), arg_int(table->number), arg_oid(leaf),
+		arg_oid(filenode));
+}
+
+Work *
+work_get(Oid relid)
+{
+	return work_from_row(catalog_row(
+		"SELECT * FROM bulkload.work_table WHERE work_table = $1", arg_oid(relid)));
+}
+
+/* NULL if the leaf is not in the job. */
+Work *
+work_for_leaf(int64 job_id, Oid leaf)
+{
+	return work_from_row(
+		catalog_row("SELECT * FROM bulkload.work_table"
+					" WHERE leaf = $2 AND job_id = $1 AND table_no IS NOT NULL",
+					arg_int(job_id), arg_oid(leaf)));
+}
+
+List *
+work_list(const JobTable *table)
+{
+	List *rows = catalog_query("SELECT * FROM bulkload.work_table"
+							   " WHERE job_id = $1 AND table_no = $2 AND leaf IS NOT NULL"
+							   " ORDER BY leaf",
+							   arg_int(table->job_id), arg_int(table->number));
+	List *works = NIL;
+
+	foreach_ptr (Row, row, rows)
+		works = lappend(works, work_from_row(row));
+	return works;
+}
+
+void
+work_set_seal(Oid relid, const char *seal)
+{
+	catalog_query("UPDATE bulkload.work_table SET seal = $2 WHERE work_table = $1",
+				  arg_oid(relid), arg_text(seal));
+}
+
+void
+work_abandon(int64 job_id, int table_no)
+{
+	catalog_query("UPDATE bulkload.work_table SET table_no = NULL"
+				  " WHERE job_id = $1 AND table_no = $2",
+				  arg_int(job_id), arg_int(table_no));
+}
+
+static Work *
+forget_extents(Work *work)
+{
+	if (work != NULL)
+		catalog_query("DELETE FROM bulkload.extent WHERE work_table = $1",
+					  arg_oid(work->relid));
+	return work;
+}
+
+/* Remove the record of one work table, which the caller must drop; NULL if none is left.
+ */
+Work *
+work_take(const JobTable *table)
+{
+	return forget_extents(work_from_row(
+		catalog_row("DELETE FROM bulkload.work_table"
+					" WHERE work_table = (SELECT work_table FROM bulkload.work_table"
+					"                     WHERE job_id = $1 AND table_no = $2 LIMIT 1)"
+					" RETURNING *",
+					arg_int(table->job_id), arg_int(table->number))));
+}
+
+/* Likewise for those that any job has abandoned. */
+Work *
+work_take_abandoned(void)
+{
+	return forget_extents(work_from_row(catalog_first(
+		catalog_run("DELETE FROM bulkload.work_table"
+					" WHERE work_table = (SELECT work_table FROM bulkload.work_table"
+					"                     WHERE table_no IS NULL"
+					"                     LIMIT 1 FOR UPDATE SKIP LOCKED)"
+					" RETURNING *",
+					NULL, 0))));
+}
+
+/* Returns whether the table had one. */
+bool
+work_forget_draft(const JobTable *table)
+{
+	return catalog_row("DELETE FROM bulkload.work_table"
+					   " WHERE job_id = $1 AND table_no = $2 AND leaf IS NULL"
+					   " RETURNING work_table",
+					   arg_int(table->job_id), arg_int(table->number)) != NULL;
+}
+
+void
+extent_save(const Task *task, const Extent *extent)
+{
+	Size size = extent->run_count * sizeof(PageRun);
+	bytea *runs = palloc(VARHDRSZ + size);
+
+	SET_VARSIZE(runs, VARHDRSZ + size);
+	memcpy(VARDATA(runs), extent->runs, size);
+	catalog_query(
+		"INSERT INTO bulkload.extent (work_table, task_id, attempt, row_count, runs)"
+		" VALUES ($1, $2, $3, $4, $5)",
+		arg_oid(extent->work_table), arg_int(task->id), arg_int(task->attempt),
+		arg_int(extent->rows), arg_bytea(runs));
+}
+
+static List *
+extents_from_rows(const List *rows)
+{
+	List *extents = NIL;
+
+	foreach_ptr (Row, row, rows)
+	{
+		Extent *extent = palloc(sizeof(Extent));
+		bytea *runs = row_bytea(row, "runs");
+
+		extent->work_table = row_oid(row, "work_table");
+		extent->rows = row_int(row, "row_count");
+		extent->runs = (PageRun *) VARDATA(runs);
+		extent->run_count = (int) ((VARSIZE(runs) - VARHDRSZ) / sizeof(PageRun));
+		extents = lappend(extents, extent);
+	}
+	return extents;
+}
+
+List *
+extent_list_of_task(const Task *task)
+{
+	return extents_from_rows(catalog_query(
+		"SELECT * FROM bulkload.extent WHERE task_id = $1", arg_int(task->id)));
+}
+
+List *
+extent_list_of_work(Oid relid)
+{
+	return extents_from_rows(
+		catalog_query("SELECT * FROM bulkload.extent"
+					  " WHERE work_table = $1 AND row_count IS NOT NULL",
+					  arg_oid(relid)));
+}
+
+/* Text that changes whenever a batch is added to a work table or read again. */
+char *
+extent_print(Oid relid)
+{
+	return row_text(
+		catalog_row("SELECT concat(count(*), ' ', sum(hashint8(task_id << 20 | attempt)))"
+					" FROM bulkload.extent WHERE work_table = $1",
+					arg_oid(relid)),
+		"concat");
+}
+
+void
+extent_delete_spare(const Task *task)
+{
+	catalog_query("DELETE FROM bulkload.extent WHERE task_id = $1", arg_int(task->id));
+}

@@ -1,0 +1,279 @@
+/*
+ * key_split.c
+ *		Finding the bounds of key ranges on a PostgreSQL source.
+ *
+ * The source samples its rows and sorts them together with the user's boundaries,
+ * in its own collation.  Only the chosen bounds travel.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/typcache.h"
+
+#include "compat.h"
+#include "plan/split.h"
+#include "source/foreign.h"
+#include "util/names.h"
+
+#define MAX_SAMPLED_BATCHES 4096
+#define SAMPLE_PAGES_PER_BATCH 16
+#define LEAST_SAMPLE_PAGES 500
+#define SAMPLE_ROWS_PER_BATCH 200
+#define GUESSED_ROW_BYTES 100
+
+static KeyColumn *
+key_column(const Splitter *splitter, const char *remote_name)
+{
+	Relation foreign = splitter->mapping->foreign;
+	RemoteColumn *remote = describe_column(splitter->remote->columns, remote_name);
+	KeyColumn *column = palloc(sizeof(KeyColumn));
+
+	column->sql = remote_quote(remote_name);
+	if (remote->is_domain)
+		column->sql = psprintf("%s::%s", column->sql, remote->type_sql);
+	column->type_sql = remote->type_sql;
+	column->operator_schema = describe_ordering_schema(splitter->source, remote);
+
+	/* An inheritance child or a foreign partition need not keep to NOT NULL. */
+	column->not_null = remote->not_null &&
+					   list_length(splitter->remote->relations) == 1 &&
+					   remote_has_storage(remote_root(splitter->remote));
+
+	column->local_type = remote->type < FirstGenbkiObjectId ? remote->type : TEXTOID;
+	for (int i = 0; remote->type >= FirstGenbkiObjectId && i < foreign->rd_att->natts;
+		 i++)
+		if (!TupleDescAttr(foreign->rd_att, i)->attisdropped &&
+			strcmp(foreign_remote_column(foreign, i + 1), remote_name) == 0)
+			column->local_type = getBaseType(TupleDescAttr(foreign->rd_att, i)->atttypid);
+	column->is_row = remote->type_kind == TYPTYPE_COMPOSITE;
+
+	if (!OidIsValid(lookup_type_cache(column->local_type, TYPECACHE_LT_OPR)->lt_opr))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("cannot split on column \"%s\": type %s has no order", remote_name,
+					   remote->type_sql),
+				errhint("Choose other \"split_columns\"."));
+	return column;
+}
+
+static Key *
+make_key(const Splitter *splitter, const List *remote_names)
+{
+	Key *key = palloc0(sizeof(Key));
+
+	key->compares_rows = true;
+	foreach_ptr (char, name, remote_names)
+	{
+		KeyColumn *column = key_column(splitter, name);
+
+		key->columns = lappend(key->columns, column);
+		key->compares_rows &= column->operator_schema == NULL;
+	}
+	return key;
+}
+
+static char *
+given_rows(const Key *key, const List *given)
+{
+	List *rows = NIL;
+
+	foreach_ptr (Bound, bound, given)
+	{
+		List *literals = NIL;
+		ListCell *column, *value;
+
+		forboth (column, key->columns, value, bound->values)
+			literals = lappend(literals, key_literal(lfirst(column), lfirst(value)));
+		rows = lappend(rows, psprintf("(%s, %d, 0)", names_join(literals, ", "),
+									  list_length(rows) + 1));
+	}
+	return rows ? psprintf(" UNION ALL VALUES %s", names_join(rows, ", ")) : "";
+}
+
+/* Yields the share below each bound, its number if it was given, and its values. */
+static char *
+bounds_query(const Key *key, const Range *sample, const List *given, int64 batches)
+{
+	List *columns = NIL;
+	List *names = NIL;
+	List *texts = NIL;
+	char *keys;
+
+	foreach_ptr (KeyColumn, column, key->columns)
+	{
+		char *name = psprintf("k%d", list_length(names));
+
+		columns = lappend(columns, psprintf("%s AS %s", column->sql, name));
+		names = lappend(names, name);
+		texts = lappend(texts, psprintf("concat(%s)", name));
+	}
+	keys = names_join(names, ", ");
+
+	return psprintf(
+		"SELECT share, given, %s FROM ("
+		"  SELECT *, lag(share) OVER (ORDER BY %s) AS last_share FROM ("
+		"    SELECT %s, max(given) AS given,"
+		"           (sum(sum(sampled)) OVER (ORDER BY %s) - sum(sampled))::float8"
+		"             / greatest(sum(sum(sampled)) OVER (), 1) AS share"
+		"    FROM (%s%s) AS keys GROUP BY %s) AS shares) AS steps"
+		" WHERE given > 0 OR (share < 1 AND floor(share * " INT64_FORMAT " + 1e-9) >"
+		"                                   floor(last_share * " INT64_FORMAT " + 1e-9))"
+		" ORDER BY %s",
+		names_join(texts, ", "), keys, keys, keys,
+		range_select(sample,
+					 psprintf("%s, 0 AS given, 1 AS sampled", names_join(columns, ", ")),
+					 -1),
+		given_rows(key, given), keys, batches, batches, keys);
+}
+
+static List *
+fetch_bounds(const Splitter *splitter, const Key *key, const Range *sample,
+			 const List *given, int64 batches)
+{
+	List *rows =
+		source_query(splitter->source,
+					 source_isolate(NULL, bounds_query(key, sample, given, batches)));
+	List *bounds = NIL;
+	int seen = 0;
+
+	foreach_ptr (SourceField, row, rows)
+	{
+		Bound *bound = palloc0(sizeof(Bound));
+		int number = pg_strtoint32(row[1]);
+
+		if (number > 0 && number != ++seen)
+			key_report_disorder(list_nth(given, number - 1));
+		bound->share = strtod(row[0], NULL);
+		bound->is_given = number > 0;
+		for (int i = 0; i < list_length(key->columns); i++)
+			bound->values = lappend(bound->values, row[2 + i]);
+		bounds = lappend(bounds, bound);
+	}
+	return bounds;
+}
+
+static int64
+count_pages(const List *leaves)
+{
+	int64 pages = 0;
+
+	foreach_ptr (RemoteRelation, leaf, leaves)
+		pages += leaf->pages;
+	return pages;
+}
+
+/* The rows to take bounds from.  What has no pages to pick from has to be read in full.
+ */
+static Range
+sample_of(const Splitter *splitter, const Key *key, Range whole, int64 batches,
+		  double rows)
+{
+	int64 pages = count_pages(splitter->leaves);
+
+	whole = range_restrict(whole, key_null_condition(key, false));
+	if (batches <= 1)
+		return range_restrict(whole, "false");
+	if (pages == 0)
+		return range_restrict(
+			whole, psprintf("random() < %g",
+							(double) batches * SAMPLE_ROWS_PER_BATCH / Max(rows, 1)));
+	whole.relation =
+		psprintf("%s%s", whole.relation,
+				 split_sample_clause(
+					 pages, Max(batches * SAMPLE_PAGES_PER_BATCH, LEAST_SAMPLE_PAGES)));
+	return whole;
+}
+
+/* "whole" is all that the splitter's leaves hold; batches get only its "shared" part. */
+static List *
+cut_by_key(Splitter *splitter, const Key *key, const Range *whole, const Range *shared,
+		   const List *given, bool one_segment)
+{
+	int64 pages = count_pages(splitter->leaves);
+	Range nulls = range_restrict(*whole, key_null_condition(key, true));
+	bool is_large = splitter->bytes > splitter->batch_bytes;
+	double rows = 0;
+	double null_share = 0;
+	int64 segments, batches;
+	Range sample;
+
+	if (is_large || (given == NIL && (pages == 0 || splitter->options->segment_rows > 0)))
+		rows = split_count_rows(splitter, whole, pages);
+	if (pages == 0)
+		split_set_size(splitter, (int64) rows * GUESSED_ROW_BYTES);
+	if (is_large && key_null_condition(key, true) != NULL)
+		null_share = Min(split_count_rows(splitter, &nulls, pages) / Max(rows, 1), 1);
+
+	segments =
+		given || one_segment ? 1 : split_segment_count(splitter, splitter->bytes, rows);
+	batches = Min(splitter->bytes / splitter->batch_bytes + 1, MAX_SAMPLED_BATCHES);
+	batches = (batches + segments - 1) / segments * segments;
+
+	sample = sample_of(splitter, key, *whole, batches, rows);
+	return key_segments(splitter, key, shared,
+						fetch_bounds(splitter, key, &sample, given, batches), null_share,
+						segments);
+}
+
+/* On the given remote columns, or else the user's, or else those of the best index. */
+List *
+split_by_key(Splitter *splitter, const List *names)
+{
+	Range whole = leaves_range(splitter->remote, splitter->leaves);
+	List *chosen = list_copy(names);
+	ListCell *cell;
+	Key *key;
+
+	foreach (cell, key_attnums(splitter))
+		chosen = lappend(
+			chosen, foreign_remote_column(splitter->mapping->foreign, lfirst_int(cell)));
+	if (chosen == NIL)
+		chosen = describe_key(splitter->source, remote_root(splitter->remote));
+	if (chosen == NIL)
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("%s has no index to split on", splitter->mapping->table->source_name),
+			errhint("Name the columns with \"split_columns\"."));
+
+	/* Boundaries for fewer columns than the index has are for its leading ones. */
+	if (splitter->options->split_columns == NIL && splitter->options->boundaries != NIL)
+		chosen = list_truncate(
+			chosen, Max(list_length(linitial(splitter->options->boundaries)), 1));
+
+	key = make_key(splitter, chosen);
+	splitter->split = SPLIT_KEY;
+	splitter->reason =
+		psprintf("%s; on (%s)", splitter->reason, names_join(chosen, ", "));
+
+	/* A list of partitions may be long, and is better stored once than with each batch.
+	 */
+	if (list_length(splitter->leaves) == 1)
+		return cut_by_key(splitter, key, &whole, &whole, key_given_bounds(splitter, key),
+						  false);
+	splitter->scope = whole.condition;
+	return cut_by_key(splitter, key, &whole, &range_of(whole.relation, NULL),
+					  key_given_bounds(splitter, key), false);
+}
+
+/* The batches of one partition; NIL if it has no index. */
+List *
+split_leaf_by_key(const Splitter *splitter, RemoteRelation *leaf)
+{
+	List *names = describe_key(splitter->source,
+							   leaf->readable ? leaf : remote_root(splitter->remote));
+	Range whole = leaf_range(splitter->remote, leaf);
+	Splitter own = *splitter;
+	Segment *segment;
+
+	/* A child may have columns that its parent lacks. */
+	foreach_ptr (char, name, names)
+		if (describe_column(splitter->remote->columns, name) == NULL)
+			return NIL;
+	if (names == NIL)
+		return NIL;
+
+	own.leaves = list_make1(leaf);
+	own.bytes = leaf->bytes;
+	segment =
+		linitial(cut_by_key(&own, make_key(&own, names), &whole, &whole, NIL, true));
+	return segment->batches;
+}

@@ -1,0 +1,379 @@
+/*
+ * connection.c
+ *		Talking to a PostgreSQL source.
+ *
+ * A session is one read-only transaction.  Its settings are local to that, so
+ * that they hold through a pooler and leave nothing behind there.  We wait on
+ * the latch, never inside libpq, so that a signal always gets through.
+ */
+#include "postgres.h"
+
+#include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+#include "compat.h"
+#include "source/connection.h"
+#include "util/fault.h"
+#include "util/names.h"
+#include "util/progress.h"
+
+/* See await_copy_data(). */
+#define STREAMING_AFTER_BYTES (256 * 1024)
+#define WORTH_WAKING_BYTES (64 * 1024)
+
+static uint32
+source_wait_event(void)
+{
+	static uint32 event;
+
+	if (event == 0)
+		event = WaitEventExtensionNew("BulkloadSource");
+	return event;
+}
+
+/* Wait for an event on the socket; false if the time (-1: none) runs out first. */
+bool
+source_wait(Source *source, int event, long timeout_ms)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	int happened = 0;
+
+	progress_awaiting_source(source->backend_pid);
+	while (!(happened & (event | WL_TIMEOUT)))
+	{
+		happened = WaitLatchOrSocket(
+			MyLatch,
+			WL_LATCH_SET | WL_EXIT_ON_PM_DEATH | event |
+				(timeout_ms < 0 ? 0 : WL_TIMEOUT),
+			PQsocket(source->connection),
+			TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline),
+			source_wait_event());
+		if (happened & WL_LATCH_SET)
+			ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+	progress_awaiting_source(0);
+	return (happened & event) != 0;
+}
+
+static void
+report_lost_connection(const Source *source)
+{
+	ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+			errmsg("lost the connection to server \"%s\"", source->server_name),
+			errdetail_internal("%s", pchomp(PQerrorMessage(source->connection))));
+}
+
+/* Pass on the error in source->result; "sqlstate" replaces its own unless 0. */
+static void
+report_error(const Source *source, int sqlstate)
+{
+	const char *s = PQresultErrorField(source->result, PG_DIAG_SQLSTATE);
+	const char *detail = PQresultErrorField(source->result, PG_DIAG_MESSAGE_DETAIL);
+	const char *hint = PQresultErrorField(source->result, PG_DIAG_MESSAGE_HINT);
+	const char *severity =
+		PQresultErrorField(source->result, PG_DIAG_SEVERITY_NONLOCALIZED);
+
+	if (s == NULL || strlen(s) != 5)
+		report_lost_connection(source);
+
+	/* Poolers call whatever ends a session a protocol violation. */
+	if (strcmp(s, "08P01") == 0 && (severity == NULL || strcmp(severity, "ERROR") != 0))
+		sqlstate = ERRCODE_CONNECTION_FAILURE;
+	else if (strcmp(s, "55P03") == 0 && IsBackgroundWorker)
+		sqlstate = ERRCODE_SOURCE_LOCKED;
+	else if (sqlstate == 0)
+		sqlstate = MAKE_SQLSTATE(s[0], s[1], s[2], s[3], s[4]);
+
+	ereport(ERROR, errcode(sqlstate),
+			errmsg_internal("%s",
+							PQresultErrorField(source->result, PG_DIAG_MESSAGE_PRIMARY)),
+			detail ? errdetail_internal("%s", detail) : 0, hint ? errhint("%s", hint) : 0,
+			errcontext("on server \"%s\"", source->server_name));
+}
+
+static void
+consume_input(Source *source)
+{
+	if (!PQconsumeInput(source->connection))
+		report_lost_connection(source);
+}
+
+static void
+send_query(Source *source, const char *sql)
+{
+	int unsent;
+
+	if (!PQsendQuery(source->connection, sql))
+		report_lost_connection(source);
+	while ((unsent = PQflush(source->connection)) > 0)
+		source_wait(source, WL_SOCKET_WRITEABLE, -1);
+	if (unsent < 0)
+		report_lost_connection(source);
+}
+
+/* Move the next result into source->result; false after the last. */
+static bool
+next_result(Source *source)
+{
+	PQclear(source->result);
+	source->result = NULL;
+	while (PQisBusy(source->connection))
+	{
+		source_wait(source, WL_SOCKET_READABLE, -1);
+		consume_input(source);
+		progress_beat();
+	}
+	source->result = PQgetResult(source->connection);
+	return source->result != NULL;
+}
+
+static List *
+copy_rows(const PGresult *result)
+{
+	List *rows = NIL;
+
+	for (int i = 0; i < PQntuples(result); i++)
+	{
+		char **row = palloc(sizeof(char *) * PQnfields(result));
+
+		for (int j = 0; j < PQnfields(result); j++)
+			row[j] = PQgetisnull(result, i, j) ? NULL : pstrdup(PQgetvalue(result, i, j));
+		rows = lappend(rows, row);
+	}
+	return rows;
+}
+
+/* Take results up to the end or a COPY; false at an error, which stays in the result. */
+static bool
+collect_results(Source *source, List **rows)
+{
+	*rows = NIL;
+	while (next_result(source))
+	{
+		ExecStatusType status = PQresultStatus(source->result);
+
+		if (status == PGRES_COPY_OUT)
+			break;
+		if (status == PGRES_TUPLES_OK)
+			*rows = copy_rows(source->result);
+		else if (status != PGRES_COMMAND_OK)
+			return false;
+	}
+	return true;
+}
+
+/* Run one or more statements; returns the rows of the last that has any columns. */
+List *
+source_query(Source *source, const char *sql)
+{
+	List *rows;
+
+	send_query(source, sql);
+	if (!collect_results(source, &rows))
+		report_error(source, 0);
+	return rows;
+}
+
+char **
+source_row(Source *source, const char *sql)
+{
+	List *rows = source_query(source, sql);
+
+	if (list_length(rows) != 1)
+		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION),
+				errmsg("server \"%s\" returned %d rows in place of one",
+					   source->server_name, list_length(rows)));
+	return linitial(rows);
+}
+
+/* For what a source may withhold: the first row, or NULL after an error. */
+char **
+source_try_row(Source *source, const char *sql)
+{
+	List *rows;
+
+	send_query(source, source_isolate(NULL, sql));
+	if (collect_results(source, &rows))
+		return rows ? linitial(rows) : NULL;
+	source_recover(source);
+	return NULL;
+}
+
+/* Make the session usable again, if an isolated statement has failed. */
+void
+source_recover(Source *source)
+{
+	while (next_result(source))
+		;
+	if (PQtransactionStatus(source->connection) == PQTRANS_INERROR)
+		source_query(source, "ROLLBACK TO isolated; RELEASE isolated");
+}
+
+/*
+ * Wrap a statement so that its locks are given back at its end; those of
+ * thousands of tables and their indexes would not fit into the source's lock
+ * table.  For a page range, rule out the plans that read the whole table.
+ */
+char *
+source_isolate(const Range *range, const char *statement)
+{
+	return psprintf(
+		"SAVEPOINT isolated; %s%s; ROLLBACK TO isolated; RELEASE isolated",
+		range != NULL && range_has_pages(range) ?
+			"SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off;"
+			" SET LOCAL enable_bitmapscan = off; " :
+			"",
+		statement);
+}
+
+/*
+ * Start the session's transaction, with whatever its database or role defaults
+ * to put aside.  Without a snapshot to import, none is taken yet.
+ */
+static void
+begin(Source *source, const char *snapshot, int lock_timeout_ms, int sqlstate)
+{
+	char *sql =
+		psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
+				 " SET LOCAL statement_timeout = 0;"
+				 " SET LOCAL idle_in_transaction_session_timeout = 0;"
+				 " SET LOCAL lock_timeout = %d;%s"
+				 " SET LOCAL search_path = pg_catalog, pg_temp;"
+				 " SET LOCAL row_security = off;"
+				 " SET LOCAL DateStyle = ISO;"
+				 " SET LOCAL IntervalStyle = postgres;"
+				 " SET LOCAL TimeZone = 'UTC';"
+				 " SET LOCAL extra_float_digits = 3;"
+				 " SET LOCAL bytea_output = hex;"
+				 " SET LOCAL lc_monetary = 'C';"
+				 " SET LOCAL array_nulls = on;"
+				 " SET LOCAL standard_conforming_strings = on;"
+				 " SET LOCAL quote_all_identifiers = off;"
+				 " SET LOCAL transform_null_equals = off;"
+				 " SET LOCAL enable_tidscan = on;"
+				 " SET LOCAL synchronize_seqscans = off;"
+				 " SET LOCAL max_parallel_workers_per_gather = 0;"
+				 " SET LOCAL jit = off",
+				 lock_timeout_ms,
+				 source->version >= 170000 ? " SET LOCAL transaction_timeout = 0;" : "");
+	List *rows;
+
+	if (snapshot == NULL)
+	{
+		source_query(source, sql);
+		return;
+	}
+
+	/* The check lets a query that sends nothing for long notice that we are gone. */
+	send_query(
+		source,
+		psprintf("%s; SET TRANSACTION SNAPSHOT %s;"
+				 " SELECT pg_backend_pid(),"
+				 "        CASE WHEN %d >= 140000 AND version() LIKE '%%linux%%' THEN"
+				 "        set_config('client_connection_check_interval', '1s', true) END",
+				 sql, quote_literal_cstr(snapshot), source->version));
+	if (!collect_results(source, &rows))
+		report_error(source, sqlstate);
+	source->backend_pid = pg_strtoint32(((char **) linitial(rows))[0]);
+}
+
+/* Under the leader's snapshot, or under none yet. */
+void
+source_begin(Source *source, const char *snapshot, int lock_timeout_ms)
+{
+	begin(source, snapshot, lock_timeout_ms, ERRCODE_SNAPSHOT_LOST);
+}
+
+static void
+explain_given_snapshot(void *argument)
+{
+	errhint(
+		"The transaction that exported \"snapshot\" must stay open until all rows are read.");
+}
+
+/* Under the user's snapshot, if any, which no other can replace. */
+void
+source_begin_given(Source *source, const char *snapshot, int lock_timeout_ms)
+{
+	ErrorContextCallback callback = {error_context_stack, explain_given_snapshot};
+
+	if (snapshot != NULL)
+		error_context_stack = &callback;
+	begin(source, snapshot, lock_timeout_ms, 0);
+	error_context_stack = callback.previous;
+}
+
+/* A text[] expression; a NULL string is a NULL element. */
+char *
+source_text_array(const List *strings)
+{
+	List *literals = NIL;
+
+	foreach_ptr (char, string, strings)
+		literals = lappend(literals, string ? quote_literal_cstr(string) : "NULL");
+	return psprintf("ARRAY[%s]::text[]", names_join(literals, ", "));
+}
+
+/* Send statements of which one is a COPY TO STDOUT. */
+void
+source_copy_begin(Source *source, const char *sql)
+{
+	source_query(source, sql);
+	source->received = 0;
+	source->received_at_wait = 0;
+}
+
+/*
+ * A source sends 8 kB at a time, and waking up for each would cost both sides
+ * more than the rows do.  So after a meagre read, let some data gather.
+ */
+static void
+await_copy_data(Source *source)
+{
+	int64 fresh = source->received - source->received_at_wait;
+
+	source->received_at_wait = source->received;
+	if (source->received > STREAMING_AFTER_BYTES && fresh > 0 &&
+		fresh < WORTH_WAKING_BYTES)
+	{
+		(void) WaitLatch(MyLatch, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 1,
+						 source_wait_event());
+		CHECK_FOR_INTERRUPTS();
+	}
+	else
+	{
+		source_wait(source, WL_SOCKET_READABLE, -1);
+		progress_beat();
+	}
+}
+
+/* Put the next message into source->message and return its length; -1 at the end. */
+int
+source_copy_next(Source *source)
+{
+	List *rows;
+	int length;
+
+	PQfreemem(source->message);
+	source->message = NULL;
+
+	for (bool tried = false;; tried = true)
+	{
+		length = PQgetCopyData(source->connection, &source->message, true);
+		if (length != 0)
+			break;
+		if (tried)
+			await_copy_data(source);
+		consume_input(source);
+	}
+
+	if (length > 0)
+		source->received += length;
+	else if (length != -1)
+		report_lost_connection(source);
+	else if (!collect_results(source, &rows))
+		report_error(source, 0);
+	return length;
+}

@@ -1,0 +1,163 @@
+/*
+ * definition.c
+ *		The definition of a PostgreSQL source's table, for creating its like.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "compat.h"
+#include "source/definition.h"
+#include "util/json.h"
+
+/* The table, with its partitions if it has any. */
+#define TREE                                                                             \
+	"(SELECT relid, parentrelid, level FROM pg_partition_tree(%s) WHERE level > 0"       \
+	" UNION ALL SELECT %s, NULL, 0) AS tree"
+
+static List *
+query(Source *source, const char *sql)
+{
+	return source_query(source, source_isolate(NULL, sql));
+}
+
+static void
+fetch_columns(Source *source, const char *table, Blueprint *blueprint)
+{
+	List *rows = query(
+		source,
+		psprintf(
+			"SELECT a.attname, a.attidentity = '' AND s.seqrelid IS NOT NULL AND a.atthasdef,"
+			"       CASE WHEN a.attidentity <> '' THEN format("
+			"         'GENERATED %%s AS IDENTITY (START %%s INCREMENT %%s MINVALUE %%s"
+			" MAXVALUE %%s CACHE %%s%%s)',"
+			"         CASE a.attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END,"
+			"         s.seqstart, s.seqincrement, s.seqmin, s.seqmax, s.seqcache,"
+			"         CASE WHEN s.seqcycle THEN ' CYCLE' END) END"
+			" FROM pg_attribute a"
+			" JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass"
+			"  AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum"
+			"  AND d.classid = 'pg_class'::regclass"
+			" JOIN pg_sequence s ON s.seqrelid = d.objid"
+			" WHERE a.attrelid = %s",
+			table));
+
+	foreach_ptr (SourceField, row, rows)
+		foreach_ptr (BlueprintColumn, column, blueprint->columns)
+			if (strcmp(column->remote_name, row[0]) == 0)
+			{
+				column->is_serial = field_is_true(row[1]);
+				column->identity = row[2];
+			}
+}
+
+/* Returns the tables' OIDs, in the same order. */
+static List *
+fetch_tables(Source *source, const char *table, Blueprint *blueprint)
+{
+	List *rows = query(source, psprintf("SELECT c.oid, parentrelid::oid, c.relname,"
+										"       pg_get_expr(c.relpartbound, c.oid),"
+										"       pg_get_partkeydef(c.oid)"
+										" FROM " TREE " JOIN pg_class c ON c.oid = relid"
+										" ORDER BY level, c.oid",
+										table, table));
+	List *oids = NIL;
+
+	blueprint->tables = NIL;
+	foreach_ptr (SourceField, row, rows)
+	{
+		BlueprintTable *part = palloc0(sizeof(BlueprintTable));
+
+		for (int i = 0; row[1] != NULL && part->parent == NULL; i++)
+			if (list_nth_oid(oids, i) == atooid(row[1]))
+				part->parent = list_nth(blueprint->tables, i);
+		part->name = row[2];
+		part->bound = row[3];
+		part->partition_key = row[4];
+		blueprint->tables = lappend(blueprint->tables, part);
+		oids = lappend_oid(oids, atooid(row[0]));
+	}
+	return oids;
+}
+
+/* A partition's part of its parent's index comes with that index. */
+static void
+fetch_indexes(Source *source, const char *table, const List *oids, Blueprint *blueprint)
+{
+	List *rows = query(
+		source,
+		psprintf(
+			"SELECT i.indrelid, c.relname, k.oid IS NOT NULL, i.indisunique,"
+			"       coalesce(pg_get_constraintdef(k.oid),"
+			"                substr(pg_get_indexdef(c.oid), 1 + length(format("
+			"                  'CREATE %%sINDEX %%I ON %%s%%s ',"
+			"                  CASE WHEN i.indisunique THEN 'UNIQUE ' END, c.relname,"
+			"                  CASE c.relkind WHEN 'I' THEN 'ONLY ' END, relid))))"
+			" FROM " TREE " JOIN pg_index i ON i.indrelid = relid AND i.indisvalid"
+			" JOIN pg_class c ON c.oid = i.indexrelid AND (level = 0 OR NOT c.relispartition)"
+			" LEFT JOIN pg_constraint k ON k.conindid = c.oid AND k.conrelid = relid"
+			"  AND k.contype IN ('p', 'u', 'x')"
+			" ORDER BY c.oid",
+			table, table));
+
+	foreach_ptr (SourceField, row, rows)
+		for (int i = 0; i < list_length(oids); i++)
+			if (list_nth_oid(oids, i) == atooid(row[0]))
+			{
+				BlueprintTable *part = list_nth(blueprint->tables, i);
+				BlueprintIndex *index = palloc(sizeof(BlueprintIndex));
+
+				*index = (BlueprintIndex){row[1], field_is_true(row[2]),
+										  field_is_true(row[3]), row[4]};
+				part->indexes = lappend(part->indexes, index);
+			}
+}
+
+static void
+fetch_the_rest(Source *source, const char *table, Blueprint *blueprint)
+{
+	char **row = linitial(query(
+		source,
+		psprintf(
+			"SELECT (SELECT json_object_agg(k.conname, json_build_object("
+			"          'columns', left(def, strpos(def, marker) - 1),"
+			"          'table', format('\"%%s\".\"%%s\"', replace(n.nspname, '\"', '\"\"'),"
+			"                          replace(r.relname, '\"', '\"\"')),"
+			"          'rest', substr(def, strpos(def, marker) + length(marker))))"
+			"        FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid"
+			"        JOIN pg_namespace n ON n.oid = r.relnamespace,"
+			"             pg_get_constraintdef(k.oid) AS def,"
+			"             concat(' REFERENCES ', k.confrelid::regclass) AS marker"
+			"        WHERE k.conrelid = c.oid AND k.conparentid = 0),"
+			"       concat_ws(', ',"
+			"         (SELECT 'defaults and generation expressions' FROM pg_attribute"
+			"          WHERE attrelid = c.oid AND atthasdef AND NOT attisdropped"
+			"            AND pg_get_serial_sequence(c.oid::regclass::text, attname) IS NULL LIMIT 1),"
+			"         CASE WHEN c.relchecks > 0 THEN 'CHECK constraints' END,"
+			"         (SELECT 'triggers' FROM pg_trigger"
+			"          WHERE tgrelid = c.oid AND NOT tgisinternal LIMIT 1),"
+			"         CASE WHEN c.relrowsecurity THEN 'row security' END,"
+			"         CASE WHEN c.relacl IS NOT NULL THEN 'grants' END,"
+			"         CASE WHEN c.reloptions IS NOT NULL THEN 'storage parameters' END,"
+			"         (SELECT 'comments' FROM pg_description"
+			"          WHERE objoid = c.oid AND classoid = c.tableoid LIMIT 1),"
+			"         (SELECT 'inheritance' FROM pg_inherits"
+			"          WHERE inhrelid = c.oid AND NOT c.relispartition LIMIT 1))"
+			" FROM pg_class c WHERE c.oid = %s",
+			table)));
+
+	blueprint->foreign_keys = row[0] ? json_parse(row[0]) : NULL;
+	if (row[1][0] != '\0')
+		blueprint->left_out = lappend(blueprint->left_out, row[1]);
+}
+
+/* Add to a blueprint that has the foreign table's columns. */
+void
+definition_fetch(Source *source, const char *name, Blueprint *blueprint)
+{
+	char *table = psprintf("%s::regclass", quote_literal_cstr(name));
+
+	fetch_columns(source, table, blueprint);
+	fetch_indexes(source, table, fetch_tables(source, table, blueprint), blueprint);
+	fetch_the_rest(source, table, blueprint);
+}

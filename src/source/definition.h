@@ -1,0 +1,13 @@
+/*
+ * definition.h
+ *		The definition of a PostgreSQL source's table, for creating its like.
+ */
+#ifndef BULKLOAD_DEFINITION_H
+#define BULKLOAD_DEFINITION_H
+
+#include "source/connection.h"
+#include "target/blueprint.h"
+
+extern void definition_fetch(Source *source, const char *name, Blueprint *blueprint);
+
+#endif

@@ -1,0 +1,146 @@
+/*
+ * fdw_reader.c
+ *		The transport "fdw": a scan of the foreign table, through its wrapper.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+#include "source/foreign.h"
+#include "source/reader.h"
+#include "util/names.h"
+#include "util/progress.h"
+#include "util/sql.h"
+
+typedef struct FdwReader
+{
+	Reader base;
+	const RowFormat *format;
+	QueryDesc *query;
+	Range range;
+	int64 limit;
+	int64 rows;
+	bool checks_count;
+	int64 count_before;
+	Datum *values;
+	bool *nulls;
+} FdwReader;
+
+/* Conditions are written for any server to read, so this one must read them so too. */
+static PlannedStmt *
+plan_portably(const char *sql)
+{
+	Scope scope = scope_enter_portable();
+	PlannedStmt *plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
+
+	scope_leave(scope);
+	return plan;
+}
+
+int64
+fdw_count(const Range *range)
+{
+	char *sql = range_select(range, "count(*)", -1);
+
+	return row_int(linitial(sql_rows(sql_begin(plan_portably(sql), sql, NULL, 0, 0), 1)),
+				   "count");
+}
+
+/* The wrapper's own guess at the size of its rows. */
+int64
+fdw_estimate_bytes(const Range *range)
+{
+	Plan *plan = plan_portably(range_select(range, "*", -1))->planTree;
+
+	return (int64) (plan->plan_rows * Max(plan->plan_width, 1));
+}
+
+/* Does the wrapper leave all of the range's condition to the source? */
+bool
+fdw_pushes_down(const Range *range)
+{
+	Plan *plan = plan_portably(range_select(range, "*", -1))->planTree;
+
+	return IsA(plan, ForeignScan) && plan->qual == NIL;
+}
+
+/*
+ * mysql_fdw ends a scan without an error when the connection is killed or a BLOB
+ * outgrows its buffer.  A table in use may grow meanwhile, so a retry also counts
+ * beforehand, and settles for that many.
+ */
+static void
+check_row_count(const FdwReader *reader)
+{
+	int64 least = Min(reader->count_before, fdw_count(&reader->range));
+
+	if (reader->rows < least && reader->rows != reader->limit)
+		ereport(
+			ERROR, errcode(ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION),
+			errmsg("the wrapper returned " INT64_FORMAT " of " INT64_FORMAT " rows",
+				   reader->rows, least),
+			errhint("mysql_fdw stops silently at a lost connection, or at a BLOB over "
+					"8,192 bytes unless the foreign table sets max_blob_size."));
+}
+
+static HeapTuple
+fdw_reader_next(Reader *base)
+{
+	FdwReader *reader = (FdwReader *) base;
+	TupleTableSlot *slot = sql_next(reader->query);
+	TupleDesc desc = reader->format->desc;
+	MemoryContext old;
+	HeapTuple tuple;
+
+	if (slot == NULL)
+	{
+		sql_end(reader->query);
+		if (reader->checks_count)
+			check_row_count(reader);
+		return NULL;
+	}
+
+	slot_getallattrs(slot);
+	for (int i = 0, sent = 0; i < desc->natts; i++)
+	{
+		reader->nulls[i] = true;
+		if (reader->format->columns[i].travel == TRAVEL_NONE)
+			continue;
+		reader->values[i] = slot->tts_values[sent];
+		reader->nulls[i] = slot->tts_isnull[sent++];
+	}
+
+	old = MemoryContextSwitchTo(GetPerTupleMemoryContext(reader->query->estate));
+	tuple = heap_form_tuple(desc, reader->values, reader->nulls);
+	MemoryContextSwitchTo(old);
+	base->bytes += tuple->t_len;
+	reader->rows++;
+	progress_beat();
+	return tuple;
+}
+
+Reader *
+fdw_reader_open(Oid server, const RowFormat *format, const Range *range, int64 limit,
+				bool is_retry)
+{
+	FdwReader *reader = palloc0(sizeof(FdwReader));
+	List *columns = NIL;
+	char *sql;
+
+	for (int i = 0; i < format->desc->natts; i++)
+		if (format->columns[i].travel != TRAVEL_NONE)
+			columns = lappend(columns, remote_quote(format->columns[i].name));
+	sql = range_select(range, names_join(columns, ", "), limit);
+	progress_statement(sql);
+
+	reader->base.next = fdw_reader_next;
+	reader->format = format;
+	reader->range = *range;
+	reader->limit = limit;
+	reader->checks_count = foreign_wrapper(server) == WRAPPER_MYSQL;
+	reader->count_before =
+		reader->checks_count && is_retry ? fdw_count(range) : PG_INT64_MAX;
+	reader->values = palloc(sizeof(Datum) * format->desc->natts);
+	reader->nulls = palloc(sizeof(bool) * format->desc->natts);
+	reader->query = sql_begin(plan_portably(sql), sql, NULL, 0, 0);
+	return &reader->base;
+}

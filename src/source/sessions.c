@@ -1,0 +1,69 @@
+/*
+ * sessions.c
+ *		A job's sessions, as the source's pg_stat_activity shows them.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "common/hashfn.h"
+#include "postmaster/postmaster.h"
+#include "utils/builtins.h"
+
+#include "compat.h"
+#include "source/sessions.h"
+
+/* The tag tells this database's jobs from others with the same number. */
+static char *
+name_for(int64 job_id, const char *process)
+{
+	uint64 tag = hash_combine64(GetSystemIdentifier(),
+								((uint64) PostPortNumber << 32) | MyDatabaseId);
+
+	return psprintf("bulkload job " INT64_FORMAT " %s (%08x)", job_id, process,
+					murmurhash32((uint32) (tag ^ (tag >> 32))));
+}
+
+char *
+session_name(int64 job_id, const char *role, int pid)
+{
+	return name_for(job_id, psprintf("%s %d", role, pid));
+}
+
+static List *
+query_sessions(Source *source, const char *columns, const char *name,
+			   const char *condition)
+{
+	return source_query(source, psprintf("SELECT pg_stat_clear_snapshot();"
+										 " SELECT %s FROM pg_stat_get_activity(NULL)"
+										 " WHERE application_name LIKE '%s' AND %s",
+										 columns, name, condition));
+}
+
+/* The process ids of the sessions that are at work, rather than waiting for us. */
+List *
+sessions_computing(Source *source, int64 job_id)
+{
+	List *rows =
+		query_sessions(source, "pid", name_for(job_id, "%"),
+					   "state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'");
+	List *pids = NIL;
+
+	foreach_ptr (SourceField, row, rows)
+		pids = lappend_int(pids, pg_strtoint32(row[0]));
+	return pids;
+}
+
+/*
+ * End the session of a dead worker, or with 0 all but our own.  Behind a silent
+ * link they would keep their locks and snapshot for hours.  A pooler's idle
+ * session may still bear the name, and is left alone.
+ */
+void
+sessions_terminate(Source *source, int64 job_id, int worker_pid)
+{
+	query_sessions(source, "pg_terminate_backend(pid)",
+				   worker_pid ? session_name(job_id, "worker", worker_pid) :
+								name_for(job_id, "%"),
+				   "pid <> pg_backend_pid() AND state <> 'idle'"
+				   " AND pg_get_userbyid(usesysid) = session_user");
+}

@@ -1,0 +1,52 @@
+/*
+ * apply.h
+ *		Running a mode's statement from a work table into a live target.
+ */
+#ifndef BULKLOAD_APPLY_H
+#define BULKLOAD_APPLY_H
+
+#include "access/tupdesc.h"
+
+#include "target/bad_row.h"
+#include "target/counts.h"
+
+typedef enum Verb
+{
+	VERB_INSERT,
+	VERB_UPSERT,
+	VERB_DELETE,
+	VERB_MERGE
+} Verb;
+
+typedef struct Statement
+{
+	Verb verb;
+	Oid target;
+	TupleDesc staged; /* the work table's columns */
+	List *key;		  /* names of the target's columns */
+	List *staged_key; /* and of the work table's that match them */
+	const char *merge_clauses;
+} Statement;
+
+/* statement.c */
+extern char *statement_text(const Statement *statement, const char *rows);
+extern void statement_check(const Statement *statement);
+extern bool statement_spans_source(const Statement *statement);
+extern char *statement_repeated_key(const Statement *statement, Oid work);
+
+/* Some pages of a work table, and what applying them did. */
+typedef struct Portion
+{
+	const Statement *statement;
+	Oid work;
+	int64 first_page;
+	int64 end_page;
+	ApplyCounts counts;
+} Portion;
+
+/* apply.c */
+extern void apply_batch(Portion *portion, BadRowSink *sink);
+extern void apply_together(const List *portions, BadRowSink *sink);
+extern void apply_check_constraints_at_once(void);
+
+#endif

@@ -1,0 +1,171 @@
+/*
+ * index.c
+ *		Building the twins of a target's indexes on its work table.
+ *
+ * A twin's name says which index it stands for, and it exists only once its build
+ * has committed, so there is nothing else to record.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/dependency.h"
+#include "catalog/pg_constraint.h"
+#include "commands/progress.h"
+#include "pgstat.h"
+#include "utils/builtins.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "target/work_table.h"
+#include "util/fault.h"
+#include "util/names.h"
+#include "util/sql.h"
+
+typedef struct Build
+{
+	Oid work;
+	Oid leaf;
+	Oid original;
+	bool enforce; /* fail at a conflict, rather than leave it to be weeded out */
+	Oid twin;
+} Build;
+
+static char *
+twin_name(Oid work, Oid target_index)
+{
+	return psprintf("index_%u_on_%u", target_index, work);
+}
+
+Oid
+work_index_find(Oid work, Oid target_index)
+{
+	return get_relname_relid(twin_name(work, target_index), get_rel_namespace(work));
+}
+
+static Oid
+create_twin(Relation work, Relation original)
+{
+	Oid original_id = RelationGetRelid(original);
+	IndexInfo *info = BuildIndexInfo(original);
+	HeapTuple class = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(original_id));
+	bool isnull;
+	Datum classes = SysCacheGetAttr(INDEXRELID, original->rd_indextuple,
+									Anum_pg_index_indclass, &isnull);
+	Datum options = SysCacheGetAttr(RELOID, class, Anum_pg_class_reloptions, &isnull);
+	Datum class_options[INDEX_MAX_KEYS];
+	List *columns = NIL;
+
+	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
+	{
+		columns = lappend(columns, NameStr(TupleDescAttr(original->rd_att, i)->attname));
+		class_options[i] = get_attoptions(original_id, (int16) (i + 1));
+	}
+
+	/* An exclusion index finds its operators in a constraint. */
+	return index_create(work, twin_name(RelationGetRelid(work), original_id), InvalidOid,
+						InvalidOid, InvalidOid, InvalidOid, info, columns,
+						original->rd_rel->relam, original->rd_rel->reltablespace,
+						original->rd_indcollation,
+						((oidvector *) DatumGetPointer(classes))->values, class_options,
+						original->rd_indoption, NULL, isnull ? (Datum) 0 : options,
+						INDEX_CREATE_SKIP_BUILD |
+							(info->ii_ExclusionOps ? INDEX_CREATE_ADD_CONSTRAINT : 0),
+						0, false, true, NULL);
+}
+
+/* The target is let go of before the long part, so that nobody queues behind us. */
+static void
+build_twin(void *argument)
+{
+	Build *build = argument;
+	Relation work = table_open(build->work, ShareLock);
+	Scope scope = scope_enter(work->rd_rel->relowner);
+	Relation index;
+	IndexInfo *info;
+
+	LockRelationOid(build->leaf, AccessShareLock);
+	if (!SearchSysCacheExists1(INDEXRELID, ObjectIdGetDatum(build->original)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("an index of the target was dropped during the load"),
+				errhint("Resume the job to go on without it."));
+	index = index_open(build->original, AccessShareLock);
+	build->twin = create_twin(work, index);
+	index_close(index, AccessShareLock);
+	UnlockRelationOid(build->leaf, AccessShareLock);
+	CommandCounterIncrement();
+
+	index = index_open(build->twin, AccessExclusiveLock);
+	info = BuildIndexInfo(index);
+	if (!build->enforce)
+	{
+		info->ii_Unique = false;
+		info->ii_ExclusionOps = NULL;
+	}
+
+	/* Users' code stays in this process, where the supervisor would see it hang. */
+	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, build->leaf);
+	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, build->original);
+	index_build(work, index, info, false,
+				info->ii_Expressions == NIL && info->ii_Predicate == NIL);
+	pgstat_progress_end_command();
+
+	index_close(index, NoLock);
+	table_close(work, NoLock);
+	scope_leave(scope);
+}
+
+void
+work_index_build(Oid work_id, Oid leaf, Oid target_index, BadRowSink *sink)
+{
+	Build build = {work_id, leaf, target_index, true};
+	const char *name = get_rel_name(target_index);
+	ErrorData *error = attempt_call(build_twin, &build);
+	Relation work;
+	Relation index;
+
+	if (error == NULL)
+		return;
+	if (!sink->tolerant || (error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
+							error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION))
+	{
+		if (name != NULL)
+			error->message =
+				names_replace(error->message, twin_name(work_id, target_index), name);
+		ReThrowError(error);
+	}
+
+	/* Deleting rows cannot go along with other builds. */
+	work = table_open(work_id, ExclusiveLock);
+	build.enforce = false;
+	build_twin(&build);
+	index = index_open(build.twin, NoLock);
+	weed_conflicts(work, index, name, sink);
+	index_close(index, NoLock);
+	table_close(work, NoLock);
+}
+
+/* Drop all twins but those that are right for the given indexes. */
+void
+work_index_drop_except(Relation work, const List *target_indexes)
+{
+	List *twins = RelationGetIndexList(work);
+
+	foreach_oid (index, target_indexes)
+	{
+		Oid twin = work_index_find(RelationGetRelid(work), index);
+
+		if (get_rel_tablespace(twin) == get_rel_tablespace(index))
+			twins = list_delete_oid(twins, twin);
+	}
+	foreach_oid (twin, twins)
+	{
+		Oid constraint = get_index_constraint(twin);
+		ObjectAddress address = {RelationRelationId, twin};
+
+		if (OidIsValid(constraint))
+			address = (ObjectAddress){ConstraintRelationId, constraint};
+		performDeletion(&address, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+	}
+}
