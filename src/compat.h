@@ -22,6 +22,7 @@
 #include "postmaster/bgworker.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
 #include "storage/smgr.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
@@ -113,9 +114,9 @@ executor_state_for(Relation rel)
 #define BGWORKER_BYPASS_ROLELOGINCHECK 0
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #define merge_clause_is_by_source(clause) ((void) (clause), false)
+#define AmBackgroundWorkerProcess() IsBackgroundWorker
 #define vxid_proc_pid(vxid) backend_id_pid((vxid).backendId)
 
-#include "storage/proc.h"
 #include "storage/sinvaladt.h"
 
 static inline int
