@@ -1,5 +1,6 @@
 # A slow link on loopback: perl relay.pl PORT BYTES_PER_SECOND ROUND_TRIP_SECONDS
 # Prints the port that it listens on. All connections share the rate, in each direction.
+# SIGUSR1 cuts the open connections, and SIGUSR2 makes them silent; new ones work.
 
 use v5.26;
 use warnings;
@@ -22,9 +23,10 @@ my $listener = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 64) or 
 # A flow is one direction of a connection. Its queue holds [arrival time, bytes], and no
 # bytes means the end. The flows of one direction share a link, which is busy until "free_at".
 my @links = ({ free_at => 0 }, { free_at => 0 });
-my @flows;
+my (@flows, @stalled, @signals);
 
 local $SIG{PIPE} = 'IGNORE';
+local @SIG{qw(USR1 USR2)} = (sub { push @signals, @_ }) x 2;
 STDOUT->autoflush;
 say $listener->sockport;
 step() while 1;
@@ -52,10 +54,21 @@ sub step
 	my ($readable) = IO::Select->select($readers, $writers, undef, $wait);
 	my %is_readable = map { $_ => 1 } @{ $readable // [] };
 
+	obey(shift @signals) while @signals;
 	receive($_) for grep { $is_readable{ $_->{from} } } @flows;
 	deliver($_) for @flows;
 	@flows = grep { !$_->{ended} || @{ $_->{queue} } } @flows;
 	connect_client() if $is_readable{$listener};
+	return;
+}
+
+# A socket closes when no flow refers to it.
+sub obey
+{
+	my ($signal) = @_;
+
+	push @stalled, splice @flows;
+	@stalled = () if $signal eq 'USR1';
 	return;
 }
 
