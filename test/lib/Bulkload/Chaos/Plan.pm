@@ -18,7 +18,7 @@ use Bulkload::Chaos::Faults;
 
 our @EXPORT = qw(draw_plan describe_plan);
 
-my @MODES = qw(copy replace append upsert incremental delete merge);
+my @MODES = split /[\s,]+/, $ENV{MODES} // 'copy replace append upsert incremental delete merge';
 
 my $MERGE = <<'SQL' =~ s/\s+/ /gr;
 merge_clauses => 'WHEN MATCHED THEN UPDATE SET account = s.account, amount = s.amount, body = s.body
