@@ -4,10 +4,10 @@
 # Mirrors the sources. VPATH will not do: it would pick up the objects of a plain make.
 copy_sources() {
 	local file
-	for file in "$1"/src/*.[ch] "$1"/src/*/*.[ch] "$1"/*.sql; do
+	for file in "$1"/src/*.[ch] "$1"/src/*/*.[ch] "$1"/test/fuzz/*.[ch] "$1"/*.sql; do
 		[[ -e ${file#"$1"/} ]] || rm -f "$file" "$1/bulkload.so"
 	done
-	for file in Makefile *.control bulkload--*.sql src/*.map src/*.[ch] src/*/*.[ch]; do
+	for file in Makefile *.control bulkload--*.sql src/*.map src/*.[ch] src/*/*.[ch] test/fuzz/*; do
 		cmp -s "$file" "$1/$file" || install -D -m 644 "$file" "$1/$file"
 	done
 }

@@ -63,6 +63,37 @@ distribution_major() {
 	apt-cache depends postgresql 2>/dev/null | sed -n 's/.*Depends: postgresql-\([0-9]*\)$/\1/p' || true
 }
 
+major_of() { "$1" --version | sed 's/^[^0-9]*\([0-9]*\).*/\1/'; }
+
+# Makes a directory for us alone to write, at a name that others can guess.
+claim_directory() {
+	mkdir -m 755 "$1" 2>/dev/null || [[ -O $1 && ! -L $1 ]] || die "$1 is not ours"
+}
+
+# Prints the pg_config of a major version: PG_CONFIG_<major>, or Debian's if that is there
+# with its headers, or conda-forge's if micromamba can fetch it. Otherwise fails.
+find_postgres() (
+	given=PG_CONFIG_$1
+	[[ ! -v $given ]] || { [[ ${!given} ]] && echo "${!given}"; return; }
+	! installed "postgresql-server-dev-$1" || ! installed "postgresql-$1" ||
+		{ echo "/usr/lib/postgresql/$1/bin/pg_config"; return; }
+	have micromamba || return
+
+	# The servers' user has to read it, which it may be unable to do in the checkout.
+	parent=$(realpath "${TMPDIR:-/tmp}")/bulkload-conda.$EUID
+	claim_directory "$parent"
+	exec 9<"$parent"
+	flock 9
+	if [[ ! -e $parent/$1/complete ]]; then
+		say "installing PostgreSQL $1 from conda-forge in $parent/$1"
+		umask 022
+		rm -rf "${parent:?}/$1"
+		micromamba create -q -y -p "$parent/$1" --override-channels -c conda-forge "postgresql=$1" >&2 || return
+		touch "$parent/$1/complete"
+	fi
+	echo "$parent/$1/bin/pg_config"
+)
+
 # Sets PG_CONFIG, and installs that PostgreSQL, a compiler and the given packages.
 # In their names NN stands for the major version; those are for Debian's PostgreSQL only.
 need_postgres() {
@@ -72,7 +103,7 @@ need_postgres() {
 
 	if have "${PG_CONFIG:-pg_config}"; then
 		bindir=$("${PG_CONFIG:-pg_config}" --bindir)
-		major=$("${PG_CONFIG:-pg_config}" --version | sed 's/^[^0-9]*\([0-9]*\).*/\1/')
+		major=$(major_of "${PG_CONFIG:-pg_config}")
 	else
 		[[ -z ${PG_CONFIG-} ]] || die "PG_CONFIG names no program: $PG_CONFIG"
 		have apt-get || die "install PostgreSQL 15 or later with its headers, and set PG_CONFIG"

@@ -15,7 +15,8 @@ copy_is_relocated() { [[ $("$sandbox_bin/pg_config" --pkglibdir) == "$sandbox"/*
 copy_postgres() {
 	# PostgreSQL finds its files relative to its programs, so keep their layout.
 	"$PG_CONFIG" --bindir --pkglibdir --sharedir | xargs -d '\n' cp -R --parents -t "$sandbox/install"
-	find "$sandbox/install" -name 'bulkload*' ! -type d -delete
+	find "$sandbox/install"{"$("$PG_CONFIG" --pkglibdir)","$("$PG_CONFIG" --sharedir)"} \
+		-name 'bulkload*' ! -type d -delete
 	! copy_is_relocated || return 0
 
 	# conda's programs do not, but leave room after each built-in path for a longer one.
@@ -26,17 +27,32 @@ copy_postgres() {
 	copy_is_relocated || die "a copy of this PostgreSQL does not work from $sandbox"
 }
 
+install_into_sandbox() {
+	sandbox_bin=$sandbox/install$("$PG_CONFIG" --bindir)
+	copy_postgres
+	say "building for $("$PG_CONFIG" --version)"
+	build install DESTDIR="$sandbox/install"
+}
+
+# Lets the tests find another major version, with bulkload if that runs there.
+add_other_postgres() {
+	local own_config=$PG_CONFIG PG_CONFIG sandbox_bin=$sandbox_bin
+	if (($1 != $(major_of "$own_config"))); then
+		PG_CONFIG=$(find_postgres "$1") || { say "no PostgreSQL $1; its tests will be skipped"; return; }
+		sandbox_bin=$("$PG_CONFIG" --bindir)
+		(($1 < 15)) || install_into_sandbox
+	fi
+	export "INSTALL_PATH_$1=${sandbox_bin%/*}"
+}
+
 open_sandbox() {
 	sandbox=$(mktemp -d "$(realpath "${TMPDIR:-/tmp}")/bulkload.XXXXXX")
-	sandbox_bin=$sandbox/install$("$PG_CONFIG" --bindir)
 	cluster_dirs=("$sandbox")
 	trap close_sandbox EXIT
 	trap 'exit 130' INT TERM HUP
 
 	mkdir "$sandbox"/{install,log,tmp,perl}
-	copy_postgres
-	say "building for $("$PG_CONFIG" --version)"
-	build install DESTDIR="$sandbox/install"
+	install_into_sandbox
 
 	local path
 	for path in test sql expected docs README.md; do

@@ -17,7 +17,7 @@ use PostgreSQL::Test::Cluster;
 
 use Bulkload::Pair;
 
-our @EXPORT = qw(start_source start_target);
+our @EXPORT = qw(start_source start_target other_postgres);
 
 # Both return a running PostgreSQL::Test::Cluster, with checksums and ready for a standby.
 # Options: name, conf (lines for postgresql.conf), install_path (another PostgreSQL).
@@ -31,6 +31,14 @@ sub start_target
 {
 	my (%options) = @_;
 	return _start_node('bulkload', name => 'target', %options);
+}
+
+# The install_path of that major version, or undef if there is none. Write the number in
+# the call itself: "make test" looks for it there. From 15 on, it has bulkload installed.
+sub other_postgres
+{
+	my ($major) = @_;
+	return $ENV{"INSTALL_PATH_$major"};
 }
 
 sub _start_node
