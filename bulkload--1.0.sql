@@ -361,7 +361,10 @@ SELECT j.job_id, j.state,
        j.started_at, j.finished_at,
        bulkload.error_text(j.error, j.is_own) AS error
 FROM bulkload.visible_job j,
-     LATERAL (SELECT coalesce(sum(t.rows_loaded), 0)::bigint AS rows_loaded,
+     -- A reject without a task was counted when it was read, and set aside later.
+     LATERAL (SELECT coalesce(sum(t.rows_loaded), 0)::bigint -
+                     (SELECT count(*) FROM bulkload.reject r
+                      WHERE r.job_id = j.job_id AND r.task_id IS NULL) AS rows_loaded,
                      sum(t.weight_done) FILTER (WHERE t.kind = 'read') AS read,
                      sum(t.weight) FILTER (WHERE t.kind = 'read') AS total,
                      sum(t.weight_done) FILTER (WHERE t.kind <> 'read') AS built
@@ -391,7 +394,10 @@ SELECT t.job_id, t.source_label AS source, t.target_label AS target,
 FROM bulkload.visible_job j
 JOIN bulkload.named_table t USING (job_id),
      LATERAL (SELECT bool_or(k.attempt > 0) AS started,
-                     coalesce(sum(k.rows_loaded), 0)::bigint AS rows_loaded,
+                     coalesce(sum(k.rows_loaded), 0)::bigint -
+                     (SELECT count(*) FROM bulkload.reject r
+                      WHERE r.job_id = t.job_id AND r.table_no = t.table_no
+                        AND r.task_id IS NULL) AS rows_loaded,
                      coalesce(sum(k.rows_inserted), 0)::bigint AS rows_inserted,
                      coalesce(sum(k.rows_updated), 0)::bigint AS rows_updated,
                      coalesce(sum(k.rows_deleted), 0)::bigint AS rows_deleted,

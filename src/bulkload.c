@@ -12,6 +12,7 @@
 #include "utils/guc.h"
 #include "utils/varlena.h"
 
+#include "api/vacuum.h"
 #include "compat.h"
 #include "settings.h"
 #include "worker/registry.h"
@@ -96,4 +97,5 @@ _PG_init(void)
 
 	registry_install();
 	supervisor_install();
+	vacuum_hook_install();
 }

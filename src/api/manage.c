@@ -59,6 +59,17 @@ bulkload_pause(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* A foreign table that is made again is another, which only the call can find. */
+static void
+check_sources_exist(const Job *job)
+{
+	foreach_ptr (JobTable, table, table_list(job->id))
+		if (table->step < STEP_FINISHING && get_rel_name(table->source) == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+					errmsg("%s was dropped during the load", table->source_name),
+					errhint("Make it again and repeat the call, or cancel the job."));
+}
+
 Datum
 bulkload_resume(PG_FUNCTION_ARGS)
 {
@@ -71,6 +82,7 @@ bulkload_resume(PG_FUNCTION_ARGS)
 	if (job_is_runnable(job) || job->state == JOB_COMPLETE)
 		return leave_as_it_is(job);
 	owner_check(unfinished(job)->owner);
+	check_sources_exist(job);
 	control_resume(job, "resumed");
 	PG_RETURN_VOID();
 }
@@ -139,7 +151,8 @@ bulkload_alter(PG_FUNCTION_ARGS)
 	Job *job;
 
 	access_require_writable("bulkload_alter()");
-	job = unfinished(job_lock(access_job(fcinfo)->id));
+	(void) job_lock(access_job(fcinfo)->id);
+	job = unfinished(access_job(fcinfo));
 	if (!PG_ARGISNULL(1))
 		job->workers =
 			(int) option_in_range("workers", PG_GETARG_INT32(1), 1, MAX_WORKERS);

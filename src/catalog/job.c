@@ -186,7 +186,9 @@ job_totals(int64 job_id)
 		"       (SELECT count(*) FROM bulkload.reject WHERE job_id = $1) AS rejected,"
 		"       (extract(epoch FROM j.earlier_time) * 1000)::bigint AS elapsed_ms"
 		" FROM bulkload.job j,"
-		"      (SELECT sum(rows_loaded)::bigint AS loaded,"
+		"      (SELECT sum(rows_loaded)::bigint -"
+		"              (SELECT count(*) FROM bulkload.reject"
+		"               WHERE job_id = $1 AND task_id IS NULL) AS loaded,"
 		"              sum(rows_inserted)::bigint AS inserted,"
 		"              sum(rows_updated)::bigint AS updated,"
 		"              sum(rows_deleted)::bigint AS deleted,"
@@ -236,5 +238,5 @@ job_purge_history(void)
 		" snapshots AS (DELETE FROM bulkload.snapshot t USING old WHERE t.job_id = old.job_id),"
 		" rejects AS (DELETE FROM bulkload.reject t USING old WHERE t.job_id = old.job_id)"
 		" DELETE FROM bulkload.event t USING old WHERE t.job_id = old.job_id",
-		arg_int(settings.history_retention));
+		arg_int(Max(settings.history_retention, LEAST_RETENTION_S)));
 }

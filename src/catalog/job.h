@@ -81,6 +81,9 @@ typedef struct JobTotals
 	int64 elapsed_ms;
 } JobTotals;
 
+/* Whatever the setting, whoever waits for a job has this long to see how it ended. */
+#define LEAST_RETENTION_S 1
+
 extern void job_insert(Job *job);
 extern Job *job_get(int64 job_id);
 extern Job *job_lock(int64 job_id);

@@ -106,17 +106,38 @@ work_take(const JobTable *table)
 					arg_int(table->job_id), arg_int(table->number))));
 }
 
-/* Likewise for those that any job has abandoned. */
+/*
+ * Likewise for the next, by OID, that any job has abandoned.  Cancelling under
+ * REPEATABLE READ may have left a new one unmarked.
+ */
 Work *
-work_take_abandoned(void)
+work_take_abandoned(Oid after)
 {
-	return forget_extents(work_from_row(catalog_first(
-		catalog_run("DELETE FROM bulkload.work_table"
-					" WHERE work_table = (SELECT work_table FROM bulkload.work_table"
-					"                     WHERE table_no IS NULL"
-					"                     LIMIT 1 FOR UPDATE SKIP LOCKED)"
-					" RETURNING *",
-					NULL, 0))));
+	return forget_extents(work_from_row(catalog_row(
+		"DELETE FROM bulkload.work_table"
+		" WHERE work_table = (SELECT work_table FROM bulkload.work_table w"
+		"                     WHERE work_table > coalesce($1, 0)"
+		"                       AND (table_no IS NULL OR"
+		"                            (SELECT state = 'cancelled' FROM bulkload.job j"
+		"                             WHERE j.job_id = w.job_id))"
+		"                     ORDER BY work_table LIMIT 1 FOR UPDATE SKIP LOCKED)"
+		" RETURNING *",
+		arg_oid(after))));
+}
+
+/* What a database-wide VACUUM would take, less the work tables. */
+List *
+work_list_other_tables(void)
+{
+	List *rows = catalog_run("SELECT oid FROM pg_class"
+							 " WHERE relkind IN ('r', 'm', 'p')"
+							 "   AND oid NOT IN (SELECT work_table FROM bulkload.work_table)",
+							 NULL, 0);
+	List *relids = NIL;
+
+	foreach_ptr (Row, row, rows)
+		relids = lappend_oid(relids, row_oid(row, "oid"));
+	return relids;
 }
 
 /* Returns whether the table had one. */

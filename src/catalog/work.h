@@ -24,7 +24,8 @@ extern List *work_list(const JobTable *table);
 extern void work_set_seal(Oid relid, const char *seal);
 extern void work_abandon(int64 job_id, int table_no);
 extern Work *work_take(const JobTable *table);
-extern Work *work_take_abandoned(void);
+extern Work *work_take_abandoned(Oid after);
+extern List *work_list_other_tables(void);
 extern bool work_forget_draft(const JobTable *table);
 
 extern void extent_save(const Task *task, const Extent *extent);

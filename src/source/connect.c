@@ -13,12 +13,15 @@
 #include "storage/fd.h"
 #include "storage/latch.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "source/connection.h"
 #include "source/foreign.h"
+#include "util/progress.h"
 
 #define DEFAULT_CONNECT_TIMEOUT_S 30
+#define BEAT_EVERY_MS 100
 
 typedef struct Parameters
 {
@@ -121,24 +124,27 @@ report_no_connection(const Source *source, const char *cause)
 					"the user mapping."));
 }
 
+/* This wait has its own limit.  A source that does not answer is away; we are not hung. */
 static void
 await_connection(Source *source, const char *timeout_option)
 {
 	long timeout = timeout_option ? strtol(timeout_option, NULL, 10) : 0;
+	TimestampTz deadline = TimestampTzPlusMilliseconds(
+		GetCurrentTimestamp(), (timeout > 0 ? timeout : DEFAULT_CONNECT_TIMEOUT_S) * 1000);
 	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
 
-	if (timeout <= 0)
-		timeout = DEFAULT_CONNECT_TIMEOUT_S;
 	while (status != PGRES_POLLING_OK)
 	{
 		if (PQstatus(source->connection) == CONNECTION_BAD)
 			report_no_connection(source, PQerrorMessage(source->connection));
-		if (!source_wait(source,
-						 status == PGRES_POLLING_READING ? WL_SOCKET_READABLE :
-														   WL_SOCKET_WRITEABLE,
-						 timeout * 1000))
+		if (source_wait(source,
+						status == PGRES_POLLING_READING ? WL_SOCKET_READABLE :
+														  WL_SOCKET_WRITEABLE,
+						BEAT_EVERY_MS))
+			status = PQconnectPoll(source->connection);
+		else if (GetCurrentTimestamp() > deadline)
 			report_no_connection(source, "timeout expired");
-		status = PQconnectPoll(source->connection);
+		progress_beat();
 	}
 }
 

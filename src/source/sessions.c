@@ -12,31 +12,36 @@
 #include "compat.h"
 #include "source/sessions.h"
 
-/* The tag tells this database's jobs from others with the same number. */
-static char *
-name_for(int64 job_id, const char *process)
+#define ANY_PROCESS "(leader|worker) [0-9]+"
+
+/* Tells this database's jobs from others with the same number. */
+static uint32
+database_tag(void)
 {
 	uint64 tag = hash_combine64(GetSystemIdentifier(),
 								((uint64) PostPortNumber << 32) | MyDatabaseId);
 
-	return psprintf("bulkload job " INT64_FORMAT " %s (%08x)", job_id, process,
-					murmurhash32((uint32) (tag ^ (tag >> 32))));
+	return murmurhash32((uint32) (tag ^ (tag >> 32)));
 }
 
 char *
 session_name(int64 job_id, const char *role, int pid)
 {
-	return name_for(job_id, psprintf("%s %d", role, pid));
+	return psprintf("bulkload job " INT64_FORMAT " %s %d (%08x)", job_id, role, pid,
+					database_tag());
 }
 
+/* "process" is a regular expression for the role and the process id. */
 static List *
-query_sessions(Source *source, const char *columns, const char *name,
+query_sessions(Source *source, const char *columns, int64 job_id, const char *process,
 			   const char *condition)
 {
-	return source_query(source, psprintf("SELECT pg_stat_clear_snapshot();"
-										 " SELECT %s FROM pg_stat_get_activity(NULL)"
-										 " WHERE application_name LIKE '%s' AND %s",
-										 columns, name, condition));
+	return source_query(
+		source, psprintf("SELECT pg_stat_clear_snapshot();"
+						 " SELECT %s FROM pg_stat_get_activity(NULL)"
+						 " WHERE application_name ~ '^bulkload job " INT64_FORMAT " %s .%08x'"
+						 "   AND %s",
+						 columns, job_id, process, database_tag(), condition));
 }
 
 /* The process ids of the sessions that are at work, rather than waiting for us. */
@@ -44,8 +49,8 @@ List *
 sessions_computing(Source *source, int64 job_id)
 {
 	List *rows =
-		query_sessions(source, "pid", name_for(job_id, "%"),
-					   "state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'");
+		query_sessions(source, "pid", job_id, ANY_PROCESS,
+					   "state !~ '^idle' AND wait_event_type IS DISTINCT FROM 'Client'");
 	List *pids = NIL;
 
 	foreach_ptr (SourceField, row, rows)
@@ -62,8 +67,7 @@ void
 sessions_terminate(Source *source, int64 job_id, int worker_pid)
 {
 	query_sessions(source, "pg_terminate_backend(pid)",
-				   worker_pid ? session_name(job_id, "worker", worker_pid) :
-								name_for(job_id, "%"),
+job_id, worker_pid ? psprintf("worker %d", worker_pid) : ANY_PROCESS,
 				   "pid <> pg_backend_pid() AND state <> 'idle'"
 				   " AND pg_get_userbyid(usesysid) = session_user");
 }

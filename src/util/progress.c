@@ -11,10 +11,15 @@
 
 #include <time.h>
 
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "fmgr.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/syscache.h"
 #include "utils/timeout.h"
 #include "utils/timestamp.h"
 
@@ -23,10 +28,16 @@
 
 #define SAMPLE_INTERVAL_MS 100
 
-/* More than the timer's own handler uses in that interval. */
-#define LEAST_CPU_NS 500000
+/* Far more than signals use in that interval, as one false beat hides a hang. */
+#define LEAST_CPU_NS 5000000
 
 static Progress *own;
+
+/* How many calls of users' functions are under way. */
+static volatile sig_atomic_t function_depth;
+
+static needs_fmgr_hook_type next_needs_fmgr_hook;
+static fmgr_hook_type next_fmgr_hook;
 
 void
 progress_init(Progress *progress)
@@ -73,17 +84,60 @@ cpu_advanced(void)
 /*
  * Runs in a signal handler.  A sort reports nothing, so CPU time counts, and so
  * does waiting for a lock or for parallel workers, which ending us would not
- * cure.  None of these count inside a function in SQL or a procedural language,
- * where they may be an endless loop; each such language pushes an error context.
+ * cure.  None of these count inside a user's function, where they may be an
+ * endless loop; there, progress is that the function returns.
  */
 static void
 sample_progress(void)
 {
 	uint32 wait_class = *my_wait_event_info & 0xFF000000;
-	bool busy = cpu_advanced() || wait_class == PG_WAIT_LOCK || wait_class == PG_WAIT_IPC;
-	bool in_function = error_context_stack != NULL;
+	bool computes = cpu_advanced() && wait_class != PG_WAIT_EXTENSION;
+	bool waits = wait_class == PG_WAIT_LOCK || wait_class == PG_WAIT_IPC;
 
-	if (command_advanced() || (busy && !in_function))
+	if ((command_advanced() || computes || waits) && function_depth == 0)
+		progress_beat();
+}
+
+static bool
+source_mentions(HeapTuple function, AttrNumber column, const char *word)
+{
+	bool isnull;
+	Datum body = SysCacheGetAttr(PROCOID, function, column, &isnull);
+
+	return !isnull && strcasestr(TextDatumGetCString(body), word) != NULL;
+}
+
+/* A watched function is not inlined, so spare those in SQL that have nothing to scan. */
+static bool
+function_may_loop(Oid function)
+{
+	HeapTuple tuple;
+	Oid language;
+	bool may_loop;
+
+	if (next_needs_fmgr_hook && next_needs_fmgr_hook(function))
+		return true;
+	if (function < FirstNormalObjectId ||
+		!HeapTupleIsValid(tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function))))
+		return false;
+
+	language = ((Form_pg_proc) GETSTRUCT(tuple))->prolang;
+	if (language == SQLlanguageId)
+		may_loop = source_mentions(tuple, Anum_pg_proc_prosrc, "from") ||
+				   source_mentions(tuple, Anum_pg_proc_prosqlbody, "RANGETBLENTRY");
+	else
+		may_loop = language != INTERNALlanguageId && language != ClanguageId;
+	ReleaseSysCache(tuple);
+	return may_loop;
+}
+
+static void
+watch_function(FmgrHookEventType event, FmgrInfo *function, Datum *private)
+{
+	if (next_fmgr_hook)
+		next_fmgr_hook(event, function, private);
+	function_depth += event == FHET_START ? 1 : -1;
+	if (function_depth == 0)
 		progress_beat();
 }
 
@@ -91,6 +145,10 @@ void
 progress_attach(Progress *progress)
 {
 	own = progress;
+	next_needs_fmgr_hook = needs_fmgr_hook;
+	needs_fmgr_hook = function_may_loop;
+	next_fmgr_hook = fmgr_hook;
+	fmgr_hook = watch_function;
 	enable_timeout_every(
 		RegisterTimeout(USER_TIMEOUT, sample_progress),
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SAMPLE_INTERVAL_MS),

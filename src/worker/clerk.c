@@ -7,11 +7,12 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "commands/extension.h"
 #include "mb/pg_wchar.h"
 #include "utils/guc.h"
 
 #include "catalog/event.h"
-#include "settings.h"
 #include "util/fault.h"
 #include "worker/control.h"
 #include "worker/owner.h"
@@ -19,13 +20,13 @@
 #include "worker/registry.h"
 
 #define SOON_MS 5000
-#define HOURLY_MS (60 * 60 * 1000L)
 
 /* A job that filled a disk resumes once this much more is free. */
 #define ROOM_TO_RESUME (INT64CONST(16) * 1024 * 1024)
 
 PGDLLEXPORT void bulkload_clerk_main(Datum argument);
 
+/* A notice is struck only once its event has committed. */
 static void
 record_notices(void)
 {
@@ -34,20 +35,40 @@ record_notices(void)
 	{
 		Notice copy;
 
-		LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+		LWLockAcquire(shared->lock, LW_SHARED);
 		copy = *notice;
-		if (copy.database == MyDatabaseId)
-			notice->to_record = false;
 		LWLockRelease(shared->lock);
+		if (!copy.to_record || copy.database != MyDatabaseId)
+			continue;
 
 		/* The supervisor has no encoding, and may have cut a character in two. */
-		if (copy.to_record && copy.database == MyDatabaseId)
-		{
-			copy.message[pg_encoding_verifymbstr(GetDatabaseEncoding(), copy.message,
-												 (int) strlen(copy.message))] = '\0';
+		copy.message[pg_encoding_verifymbstr(GetDatabaseEncoding(), copy.message,
+											 (int) strlen(copy.message))] = '\0';
+		if (job_get(copy.job_id) != NULL)
 			event_insert(copy.job_id, copy.kind, copy.message, copy.detail);
-		}
+		transaction_next();
+
+		LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+		notice->to_record = false;
+		LWLockRelease(shared->lock);
 	}
+}
+
+/* Notices would otherwise fill their places for good. */
+static void
+leave_if_not_installed(void)
+{
+	bool is_installed;
+
+	StartTransactionCommand();
+	is_installed = OidIsValid(get_extension_oid("bulkload", true));
+	CommitTransactionCommand();
+	if (is_installed)
+		return;
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	shared_forget_notices(MyDatabaseId);
+	LWLockRelease(shared->lock);
+	process_exit(true);
 }
 
 /* Returns whether the job needs looking at again soon. */
@@ -77,8 +98,8 @@ see_to_job(Job *job)
 void
 bulkload_clerk_main(Datum argument)
 {
-	long next_visit = Max(Min(settings.history_retention * 1000L, HOURLY_MS), SOON_MS);
-	Work *work;
+	long next_visit = Max(control_purge_interval_ms(), SOON_MS);
+	Oid dropped = InvalidOid;
 
 	process_begin();
 	SetConfigOption("search_path", "pg_catalog, pg_temp", PGC_SUSET, PGC_S_OVERRIDE);
@@ -86,6 +107,7 @@ bulkload_clerk_main(Datum argument)
 	/* Other databases are waiting.  After an error, the supervisor sends us again. */
 	SetConfigOption("lock_timeout", "5s", PGC_SUSET, PGC_S_OVERRIDE);
 
+	leave_if_not_installed();
 	transaction_begin();
 	progress_activity("looking for jobs");
 	record_notices();
@@ -100,11 +122,12 @@ bulkload_clerk_main(Datum argument)
 	transaction_next();
 
 	progress_activity("dropping work tables");
-	while ((work = work_take_abandoned()) != NULL)
+	do
 	{
-		control_drop_work(work);
+		if (!control_drop_next(&dropped))
+			next_visit = SOON_MS;
 		transaction_next();
-	}
+	} while (OidIsValid(dropped));
 	transaction_commit();
 
 	registry_request_visit(next_visit);

@@ -9,6 +9,7 @@
 #include "catalog/pg_tablespace.h"
 #include "storage/fd.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/syscache.h"
 
 #include "catalog/event.h"
@@ -20,12 +21,14 @@
 #include "target/work_table.h"
 #include "util/fault.h"
 #include "util/names.h"
+#include "util/sql.h"
 #include "worker/control.h"
 #include "worker/registry.h"
 #include "worker/shared.h"
 
 /* Each takes several locks; the clerk drops the rest, one to a transaction. */
 #define MOST_DROPS_AT_ONCE 100
+#define DROP_LOCK_TIMEOUT "200ms"
 
 /* All of an error but its message. */
 char *
@@ -83,8 +86,7 @@ control_fail(Job *job, const ErrorData *error)
 	LWLockRelease(shared->lock);
 }
 
-/* The user may have mended the target.  Other indexes need only be built; the rest, a new
- * plan. */
+/* The user may have mended the target.  Any change but to its indexes needs a new plan. */
 static void
 accept_target(const Job *job, JobTable *table)
 {
@@ -180,12 +182,19 @@ summary_detail(const Job *job)
 	return lines ? names_join(lines, "\n") : NULL;
 }
 
+/* How often the clerk looks for history to purge. */
+long
+control_purge_interval_ms(void)
+{
+	return Max(Min(settings.history_retention, SECS_PER_HOUR), LEAST_RETENTION_S) * 1000L;
+}
+
 void
 control_complete(Job *job)
 {
 	job_set_state(job, JOB_COMPLETE, NULL);
 	event_insert(job->id, "job_complete", summary_message(job), summary_detail(job));
-	registry_request_visit(Min(settings.history_retention, 3600) * 1000L);
+	registry_request_visit(control_purge_interval_ms());
 }
 
 void
@@ -197,13 +206,44 @@ control_drop_work(const Work *work)
 		draft_drop(work->relid);
 }
 
+static void
+drop_next_abandoned(void *argument)
+{
+	Oid *last = argument;
+	Work *work = work_take_abandoned(*last);
+	int level = NewGUCNestLevel();
+
+	*last = work ? work->relid : InvalidOid;
+	scope_set("lock_timeout", DROP_LOCK_TIMEOUT);
+	if (work != NULL)
+		control_drop_work(work);
+	AtEOXact_GUC(false, level);
+}
+
+/*
+ * Drop the abandoned work table that comes after *last, which is invalid at the start
+ * and at the end.  False if it is in use, as by a process that will not die.
+ */
+bool
+control_drop_next(Oid *last)
+{
+	Oid previous = *last;
+	ErrorData *error = attempt_call(drop_next_abandoned, last);
+
+	if (error != NULL &&
+		(error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE || *last == previous))
+		ReThrowError(error);
+	return error == NULL;
+}
+
 void
 control_drop_abandoned(void)
 {
-	Work *work;
+	Oid last = InvalidOid;
 
-	for (int i = 0; i < MOST_DROPS_AT_ONCE && (work = work_take_abandoned()) != NULL; i++)
-		control_drop_work(work);
+	for (int i = 0; i < MOST_DROPS_AT_ONCE; i++)
+		if (!control_drop_next(&last) || !OidIsValid(last))
+			break;
 	registry_visit_at_commit();
 }
 
@@ -236,6 +276,10 @@ control_remove_table(Job *job, JobTable *table, Step step, const ErrorData *erro
 			table_save(other);
 		}
 	control_give_up_table(table, step, error);
+
+	/* That the job has to start over for this is not its fault. */
+	job->failures = 0;
+	job_save(job);
 
 	/* Keys that were checked against its work tables now refer to the target as it is. */
 	task_delete_kind(job->id, TASK_FOREIGN_KEY);

@@ -17,7 +17,9 @@ extern void control_give_up_table(JobTable *table, Step step, const ErrorData *e
 extern void control_remove_table(Job *job, JobTable *table, Step step,
 								 const ErrorData *error);
 extern void control_drop_work(const Work *work);
+extern bool control_drop_next(Oid *last);
 extern void control_drop_abandoned(void);
+extern long control_purge_interval_ms(void);
 extern char *control_describe_error(const ErrorData *error);
 extern int64 control_free_space(void);
 

@@ -182,7 +182,7 @@ connect_for_snapshot(const Job *job, Oid server)
 	Source *source = process_connect(server);
 
 	/* Behind a dead link, earlier sessions may still hold locks. */
-	if (job->epoch > 1)
+	if (job->epoch > 1 || job->failures > 1)
 	{
 		source_begin(source, NULL, LOCK_TIMEOUT_MS);
 		sessions_terminate(source, job->id, 0);

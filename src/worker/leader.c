@@ -33,6 +33,9 @@
 
 PGDLLEXPORT void bulkload_leader_main(Datum argument);
 
+/* Has this leader got as far as holding what it needs on the sources? */
+static bool has_taken_over;
+
 /* Ends the process if the job is not one to run. */
 static Job *
 runnable(Job *job)
@@ -48,6 +51,23 @@ end_in_failure(const ErrorData *error)
 	control_fail(runnable(job_lock(my_job_id())), error);
 	transaction_commit();
 	process_exit(true);
+}
+
+/* What is applied shows a snapshot that is gone, and the rest must not show another. */
+static void
+refuse_to_read_again(const Job *job)
+{
+	foreach_ptr (JobTable, table, table_list(job->id))
+		if (table->step <= STEP_READING && table->error == NULL)
+		{
+			table->error = fault_to_json(error_about_table(
+				table,
+				fault_make(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+						   "its rows are lost, and the job has applied too much to read "
+						   "them again",
+						   "Take it out with bulkload_skip(), or cancel the job.")));
+			table_save(table);
+		}
 }
 
 /* This start is counted before anything is tried, so that one that crashes counts too. */
@@ -79,14 +99,16 @@ take_over(void)
 	transaction_next();
 
 	owner_check(job->owner);
-	if (table_earliest_step(job->id) <= STEP_READING && job->phase <= PHASE_PUBLISHING &&
-		!job_has_applied(job->id))
+	if (job_has_applied(job->id))
+		refuse_to_read_again(job);
+	else if (table_earliest_step(job->id) <= STEP_READING)
 	{
 		epoch_open(job);
 		job_set_phase(job, PHASE_READING);
 		job_source_is_back(job->id);
 	}
 	transaction_commit();
+	has_taken_over = true;
 }
 
 static bool
@@ -113,6 +135,7 @@ recover_lost_workers(const Job *job)
 				sessions_terminate(source, job->id, task->pid);
 			recover_abandoned_task(task,
 								   psprintf("its worker %d was terminated", task->pid));
+			transaction_next();
 		}
 }
 
@@ -129,6 +152,9 @@ note_progress(Job *job)
 		job->failures = 0;
 		job_save(job);
 		job_source_is_back(job->id);
+
+		/* Hold no row lock while waiting for a source. */
+		transaction_next();
 	}
 	seen = completed;
 	is_first = false;
@@ -206,15 +232,18 @@ advance_phase(Job *job)
 	if (failed != NIL)
 		fail_with_tables(failed);
 
+	/* Whatever has set a table back, the job must not go on without it. */
+	if (table_earliest_step(job->id) < STEP_READY)
+	{
+		raise_snapshot_fault();
+		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
+				errmsg("a work table was rewritten or dropped"));
+	}
+
 	switch (job->phase)
 	{
 		case PHASE_READING:
-			raise_snapshot_fault();
-			break;
 		case PHASE_INDEXING:
-			if (table_earliest_step(job->id) < STEP_READY)
-				ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
-						errmsg("a work table was rewritten or dropped"));
 			if (mode_publishes(job->mode))
 				begin_checking(job);
 			else
@@ -305,6 +334,10 @@ recover_job(ErrorData *error)
 	FaultKind kind = fault_kind(error);
 	bool is_locked = error->sqlerrcode == ERRCODE_SOURCE_LOCKED;
 	Job *job;
+
+	/* A pooler takes the connection even if the source is down, and drops it later. */
+	if (!has_taken_over && error->sqlerrcode == ERRCODE_CONNECTION_FAILURE)
+		kind = FAULT_SOURCE_AWAY;
 
 	transaction_begin();
 	job = runnable(job_lock(my_job_id()));

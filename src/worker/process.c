@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/extension.h"
 #include "mb/pg_wchar.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
@@ -121,6 +122,9 @@ process_begin(void)
 void
 process_adopt_settings(const Job *job)
 {
+	/* We were started for an earlier job of this number. */
+	if (job->owner != GetUserId())
+		process_exit(false);
 	foreach_ptr (char, name, json_keys(job->settings))
 		SetConfigOption(name, json_text(job->settings, name), PGC_USERSET, PGC_S_SESSION);
 }
@@ -173,7 +177,7 @@ process_catch(void)
 void
 transaction_begin(void)
 {
-	static bool is_first = true;
+	static Oid extension;
 	MemoryContext context = CurrentMemoryContext;
 	CatalogStatus status;
 
@@ -181,10 +185,14 @@ transaction_begin(void)
 	StartTransactionCommand();
 	MemoryContextSwitchTo(context);
 
-	status = catalog_lock(is_first || me->role != ROLE_LEADER);
+	status = catalog_lock(!OidIsValid(extension) || me->role != ROLE_LEADER);
 	if (status != CATALOG_READY)
 		process_exit(status == CATALOG_MISSING);
-	is_first = false;
+
+	/* If it was created anew, our job's number may be another job's now. */
+	if (OidIsValid(extension) && extension != get_extension_oid("bulkload", false))
+		process_exit(true);
+	extension = get_extension_oid("bulkload", false);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	progress_beat();
 }

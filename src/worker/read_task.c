@@ -144,7 +144,9 @@ run_read(const Job *job, JobTable *table, Task *task)
 	{
 		if (limit >= 0)
 			limit = reserve_quota(table, task, &range, limit);
+		me->can_yield = true;
 		read_batch(job, table, task, &range, limit);
+		me->can_yield = false;
 	}
 	task->epoch = job->epoch;
 }

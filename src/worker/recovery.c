@@ -136,6 +136,7 @@ recover_task(const Task *task, ErrorData *error)
 	FaultKind kind = fault_kind(error);
 	bool waits;
 
+	me->can_yield = false;
 	transaction_begin();
 	if (job_get(task->job_id) == NULL || table_get(task->job_id, task->table_no) == NULL)
 		process_exit(true);
@@ -144,7 +145,7 @@ recover_task(const Task *task, ErrorData *error)
 	waits = kind == FAULT_SOURCE_AWAY && recover_source_away(task->job_id, error);
 	transaction_next();
 
-	if (waits)
+	if (waits || (me->must_yield && error->sqlerrcode == ERRCODE_QUERY_CANCELED))
 		(void) task_retry(task, false, 0);
 	else if (kind == FAULT_SNAPSHOT)
 		ask_for_new_snapshot(task, error);

@@ -153,27 +153,47 @@ copy_clipped(char *out, const char *text, int size)
 	strlcpy(out, text, pg_mbcliplen(text, (int) strlen(text), size - 1) + 1);
 }
 
-/* In a flood of alerts, those that find no room are only in the log. */
+/* In a flood of alerts, an event takes the place of a mail; the rest is in the log. */
+static Notice *
+place_for_notice(bool to_record)
+{
+	Notice *place = NULL;
+
+	for (Notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
+		 notice++)
+		if (!notice->to_record && !notice->to_mail)
+			return notice;
+		else if (!notice->to_record && to_record)
+			place = notice;
+	return place;
+}
+
 void
 shared_post_notice(Oid database, int64 job_id, const char *kind, const char *message,
 				   const char *detail, bool to_record)
 {
-	for (Notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
-		 notice++)
-		if (!notice->to_mail && !notice->to_record)
-		{
-			notice->to_mail = true;
-			notice->to_record = to_record;
-			notice->database = database;
-			notice->job_id = job_id;
-			copy_clipped(notice->kind, kind, sizeof(notice->kind));
-			copy_clipped(notice->message, message, sizeof(notice->message));
-			copy_clipped(notice->detail, detail ? detail : "", sizeof(notice->detail));
-			break;
-		}
+	Notice *notice = place_for_notice(to_record);
+
+	if (notice != NULL)
+	{
+		*notice = (Notice){true, to_record, database, job_id};
+		copy_clipped(notice->kind, kind, sizeof(notice->kind));
+		copy_clipped(notice->message, message, sizeof(notice->message));
+		copy_clipped(notice->detail, detail ? detail : "", sizeof(notice->detail));
+	}
 	if (to_record)
 		shared_request_visit(database, 0);
 	shared_wake_supervisor();
+}
+
+/* They are still mailed. */
+void
+shared_forget_notices(Oid database)
+{
+	for (Notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
+		 notice++)
+		if (notice->database == database)
+			notice->to_record = false;
 }
 
 /* The background worker slots that our leaders, workers and clerk can have. */

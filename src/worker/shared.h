@@ -67,13 +67,14 @@ typedef struct Process
 	int pid; /* 0 until it has started */
 	Latch *latch;
 	bool is_leaving;
+	bool can_yield; /* it is reading a batch, which it can begin again */
 	Progress progress;
 
 	/* kept by the supervisor */
 	uint32 seen_beats;
 	TimestampTz heartbeat_at;
 	TimestampTz signalled_at;
-	bool is_hung;
+	bool must_yield;
 	bool is_stuck; /* it did not die, and the job goes on without it */
 } Process;
 
@@ -127,6 +128,7 @@ extern void shared_wake_supervisor(void);
 extern void shared_request_visit(Oid database, TimestampTz due);
 extern void shared_post_notice(Oid database, int64 job_id, const char *kind,
 							   const char *message, const char *detail, bool to_record);
+extern void shared_forget_notices(Oid database);
 extern int shared_capacity(void);
 
 #endif

@@ -28,6 +28,7 @@
 
 #define RESTART_AFTER_S 1
 #define LONGEST_SLEEP_MS 60000
+#define CLOSED_RETRY_MS 5000
 
 PGDLLEXPORT void bulkload_supervisor_main(Datum argument);
 
@@ -36,57 +37,63 @@ static object_access_hook_type next_object_access_hook;
 /* The databases that the clerk has yet to look at for the first time. */
 static List *unvisited;
 
-static void
+/* Copies of the rows of pg_database.  Without a database, only a scan works. */
+static List *
 list_databases(void)
 {
-	Relation catalog = table_open(DatabaseRelationId, AccessShareLock);
-	TableScanDesc scan = table_beginscan_catalog(catalog, 0, NULL);
+	MemoryContext context = CurrentMemoryContext;
+	List *databases = NIL;
+	Relation catalog;
+	TableScanDesc scan;
 	HeapTuple tuple;
 
+	StartTransactionCommand();
+	MemoryContextSwitchTo(context);
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
 	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+		if (((Form_pg_database) GETSTRUCT(tuple))->datconnlimit != DATCONNLIMIT_INVALID_DB)
+			databases = lappend(databases, GETSTRUCT(heap_copytuple(tuple)));
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	CommitTransactionCommand();
+	MemoryContextSwitchTo(context);
+	return databases;
+}
+
+static void
+plan_first_visits(void)
+{
+	foreach_ptr (FormData_pg_database, database, list_databases())
 	{
 		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
 
-		unvisited =
-			list_append_unique_oid(unvisited, ((Form_pg_database) GETSTRUCT(tuple))->oid);
+		unvisited = list_append_unique_oid(unvisited, database->oid);
 		MemoryContextSwitchTo(old);
 	}
-	table_endscan(scan);
-	table_close(catalog, AccessShareLock);
 }
 
-/* NULL if it is gone or takes no connections.  Without a database, only a scan works. */
+/* NULL if it is gone. */
 static Form_pg_database
-find_database(Oid database)
+find_database(Oid oid)
 {
-	Relation catalog = table_open(DatabaseRelationId, AccessShareLock);
-	TableScanDesc scan = table_beginscan_catalog(catalog, 0, NULL);
-	Form_pg_database found = NULL;
-	HeapTuple tuple;
-
-	while (found == NULL && (tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
-	{
-		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
-
-		if (form->oid == database && form->datallowconn &&
-			form->datconnlimit != DATCONNLIMIT_INVALID_DB)
-			found = (Form_pg_database) GETSTRUCT(heap_copytuple(tuple));
-	}
-	table_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return found;
+	foreach_ptr (FormData_pg_database, database, list_databases())
+		if (database->oid == oid)
+			return database;
+	return NULL;
 }
 
+/* It is gone or takes no connections.  Should it take them again, the clerk goes there. */
 static void
-forget_database(Oid database)
+put_database_aside(Oid database, Form_pg_database form, TimestampTz now)
 {
 	foreach_entry (entry)
 		if (entry->database == database)
 			entry->needs_leader = false;
-	for (Notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
-		 notice++)
-		if (notice->database == database)
-			notice->to_record = false;
+	if (form == NULL || form->datistemplate)
+		shared_forget_notices(database);
+	else
+		shared_request_visit(database, TimestampTzPlusMilliseconds(now, CLOSED_RETRY_MS));
 }
 
 /* The database that is next for the clerk, if none is out and one is due. */
@@ -122,7 +129,8 @@ static bool
 send_clerk(TimestampTz now, TimestampTz *wake_at)
 {
 	Oid database;
-	bool exists, waiting;
+	Form_pg_database form;
+	bool is_open, waiting;
 
 	LWLockAcquire(shared->lock, LW_SHARED);
 	database = next_visit(now, wake_at);
@@ -130,19 +138,18 @@ send_clerk(TimestampTz now, TimestampTz *wake_at)
 	if (!OidIsValid(database))
 		return false;
 
-	StartTransactionCommand();
-	exists = find_database(database) != NULL;
-	CommitTransactionCommand();
+	form = find_database(database);
+	is_open = form != NULL && form->datallowconn;
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	waiting = exists && !launcher_start(ROLE_CLERK, database, NULL);
+	waiting = is_open && !launcher_start(ROLE_CLERK, database, NULL);
 	if (!waiting)
 		strike_visit(database);
-	if (!exists)
-		forget_database(database);
+	if (!is_open)
+		put_database_aside(database, form, now);
 	LWLockRelease(shared->lock);
 
-	wake_by(wake_at, exists ? TimestampTzPlusMilliseconds(now, 1000) : now);
+	wake_by(wake_at, is_open ? TimestampTzPlusMilliseconds(now, 1000) : now);
 	return waiting;
 }
 
@@ -162,10 +169,8 @@ send_mail(void)
 		notice->to_mail = false;
 		LWLockRelease(shared->lock);
 
-		StartTransactionCommand();
 		if ((database = find_database(copy.database)) != NULL)
 			mail_send(&copy, NameStr(database->datname), database->encoding);
-		CommitTransactionCommand();
 	}
 }
 
@@ -197,17 +202,14 @@ supervise(void)
 	LWLockRelease(shared->lock);
 
 	if (visit_all)
-	{
-		StartTransactionCommand();
-		list_databases();
-		CommitTransactionCommand();
-	}
+		plan_first_visits();
 	clerk_waits = send_clerk(now, &wake_at);
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 	launcher_schedule(now, clerk_waits, &wake_at);
 	LWLockRelease(shared->lock);
 
+	/* The first makes room; the second sets a time to see to the new commands. */
 	mail_reap(now, &wake_at);
 	send_mail();
 	mail_reap(now, &wake_at);

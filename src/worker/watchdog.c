@@ -2,13 +2,16 @@
  * watchdog.c
  *		The supervisor's ending of processes: hung ones, and those of a stopped job.
  *
- * The signal is always SIGTERM.  After a SIGKILL the postmaster would restart the
+ * They get SIGTERM, whatever they do.  After a SIGKILL the postmaster would restart the
  * whole server.
  */
 #include "postgres.h"
 
 #include <signal.h>
 
+#include "storage/proc.h"
+#include "utils/array.h"
+#include "utils/fmgrprotos.h"
 #include "utils/timestamp.h"
 
 #include "compat.h"
@@ -18,6 +21,7 @@
 #define LOOK_EVERY_MS 250
 #define LEAST_GRACE_MS 2000
 #define MOST_GRACE_MS 60000
+#define YIELD_AFTER_MS 2000
 
 static void
 raise_alert(const Process *process, const char *kind, const char *message,
@@ -51,7 +55,6 @@ check_heartbeat(Process *process, TimestampTz now)
 									settings.heartbeat_timeout))
 		return;
 
-	process->is_hung = true;
 	raise_alert(
 		process, "worker_hung",
 		psprintf("%s %d made no progress for %.1f s while %.*s",
@@ -97,6 +100,50 @@ is_unwanted(Process *process)
 			shared_count_processes(process->entry, ROLE_LEADER) == 0);
 }
 
+/* Read without a lock, so only a hint. */
+static bool
+has_long_awaited_exclusive_lock(PGPROC *proc, TimestampTz now)
+{
+	TimestampTz since = (TimestampTz) pg_atomic_read_u64(&proc->waitStart);
+
+	return proc->pid != 0 && proc->waitLock != NULL &&
+		   proc->waitLockMode == AccessExclusiveLock && since != 0 &&
+		   TimestampDifferenceExceeds(since, now, YIELD_AFTER_MS);
+}
+
+/*
+ * A throttled batch, or one whose source is slow, would keep DDL on its target
+ * waiting, and everybody behind that.  Cancel it; it begins again after the DDL.
+ */
+static void
+make_way_for(int pid)
+{
+	ArrayType *blockers =
+		DatumGetArrayTypeP(DirectFunctionCall1(pg_blocking_pids, Int32GetDatum(pid)));
+	int count = ArrayGetNItems(ARR_NDIM(blockers), ARR_DIMS(blockers));
+
+	foreach_process (process)
+		for (int i = 0; i < count; i++)
+			if (process->role == ROLE_WORKER && process->can_yield && !process->must_yield &&
+				process->pid == ((int32 *) ARR_DATA_PTR(blockers))[i])
+			{
+				process->must_yield = true;
+				kill(process->pid, SIGINT);
+			}
+}
+
+static void
+check_lock_waiters(TimestampTz now)
+{
+	bool any_can_yield = false;
+
+	foreach_process (process)
+		any_can_yield |= process->role == ROLE_WORKER && process->can_yield;
+	for (uint32 i = 0; any_can_yield && i < ProcGlobal->allProcCount; i++)
+		if (has_long_awaited_exclusive_lock(&ProcGlobal->allProcs[i], now))
+			make_way_for(ProcGlobal->allProcs[i].pid);
+}
+
 void
 watchdog_check(TimestampTz now, TimestampTz *wake_at)
 {
@@ -115,4 +162,5 @@ watchdog_check(TimestampTz now, TimestampTz *wake_at)
 		else
 			check_heartbeat(process, now);
 	}
+	check_lock_waiters(now);
 }
