@@ -8,8 +8,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_index.h"
 #include "utils/builtins.h"
-#include "utils/typcache.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "plan/split.h"
@@ -62,11 +63,29 @@ make_key(const Splitter *splitter, const List *attnums)
 	return key;
 }
 
+/* The target's key in the order of its index, of which only a prefix serves ranges. */
+static List *
+target_key(const Splitter *splitter)
+{
+	Relation target = splitter->mapping->target;
+	List *key = mapping_key(splitter->mapping, splitter->options, false);
+	Form_pg_index index;
+
+	(void) RelationGetIndexList(target);
+	if (key == NIL || splitter->options->key != NIL || !OidIsValid(target->rd_pkindex))
+		return key;
+	index = (Form_pg_index) GETSTRUCT(
+		SearchSysCacheCopy1(INDEXRELID, ObjectIdGetDatum(target->rd_pkindex)));
+	for (int i = 0; i < list_length(key); i++)
+		lfirst_int(list_nth_cell(key, i)) = index->indkey.values[i];
+	return key;
+}
+
 /* Wrappers import no keys, but the target's is most likely the source's. */
 static List *
 default_attnums(const Splitter *splitter)
 {
-	List *key = mapping_key(splitter->mapping, splitter->options, false);
+	List *key = target_key(splitter);
 	int width = splitter->options->boundaries ?
 					list_length(linitial(splitter->options->boundaries)) :
 					1;
@@ -79,12 +98,11 @@ default_attnums(const Splitter *splitter)
 }
 
 static Bound *
-integer_bound(int64 value, double share)
+integer_bound(int64 value)
 {
 	Bound *bound = palloc0(sizeof(Bound));
 
 	bound->values = list_make1(psprintf(INT64_FORMAT, value));
-	bound->share = share;
 	return bound;
 }
 
@@ -105,6 +123,13 @@ measure(const Cutter *cutter, const Bound *lower, const Bound *upper)
 	return (Span){row_int(row, "least"), row_int(row, "most"), row_int(row, "count")};
 }
 
+static void
+add_bound(Cutter *cutter, Bound *bound)
+{
+	bound->share = Min((double) cutter->rows_below / (double) cutter->total_rows, 1);
+	cutter->bounds = lappend(cutter->bounds, bound);
+}
+
 /* Cut into equal widths; where the keys are sparse, look into each part and cut again. */
 static void
 cut_span(Cutter *cutter, Span span, int depth)
@@ -115,7 +140,7 @@ cut_span(Cutter *cutter, Span span, int depth)
 						 depth == 0 ? MAX_SEGMENTS : MAX_CUTS),
 			width);
 	bool is_dense = width / 2 <= (uint64) span.rows;
-	Bound *lower = integer_bound(span.least, 0);
+	Bound *lower = integer_bound(span.least);
 
 	if (parts < (depth == 0 ? 2 : 3) || depth > MAX_DEPTH)
 	{
@@ -126,8 +151,8 @@ cut_span(Cutter *cutter, Span span, int depth)
 	{
 		int64 next =
 			(int64) ((uint64) span.least + width / parts * i + Min(i, width % parts));
-		Bound *upper = i < parts				   ? integer_bound(next, 0) :
-					   span.most < cutter->highest ? integer_bound(span.most + 1, 0) :
+		Bound *upper = i < parts				   ? integer_bound(next) :
+					   span.most < cutter->highest ? integer_bound(span.most + 1) :
 													 NULL;
 		int64 before = cutter->rows_below;
 
@@ -136,31 +161,35 @@ cut_span(Cutter *cutter, Span span, int depth)
 		else
 			cut_span(cutter, measure(cutter, lower, upper), depth + 1);
 		if (i < parts && cutter->rows_below > before)
-		{
-			upper->share =
-				Min((double) cutter->rows_below / (double) cutter->total_rows, 1);
-			cutter->bounds = lappend(cutter->bounds, upper);
-		}
+			add_bound(cutter, upper);
 		lower = upper;
 	}
 }
 
 static List *
-cut_integers(Splitter *splitter, const Key *key, Range whole)
+cut_integers(Splitter *splitter, const Key *key, Range whole, const List *given)
 {
 	Cutter cutter = {key, whole};
 	Span span = measure(&cutter, NULL, NULL);
 	int64 row_bytes =
 		(int64) GUESSED_COLUMN_BYTES * (splitter->mapping->foreign->rd_att->natts + 2);
+	const Bound *lower = NULL;
 	int64 segments;
 
 	split_set_size(splitter, span.rows * row_bytes);
-	segments = split_segment_count(splitter, splitter->bytes, (double) span.rows);
-	cutter.total_rows = span.rows;
+	segments =
+		given ? 1 : split_segment_count(splitter, splitter->bytes, (double) span.rows);
+	cutter.total_rows = Max(span.rows, 1);
 	cutter.highest = span.most;
 	cutter.batch_rows = Max(
 		Min(splitter->batch_bytes / row_bytes, (span.rows + segments - 1) / segments), 1);
-	cut_span(&cutter, span, 0);
+	foreach_ptr (Bound, upper, given)
+	{
+		cut_span(&cutter, measure(&cutter, lower, upper), 0);
+		add_bound(&cutter, upper);
+		lower = upper;
+	}
+	cut_span(&cutter, given ? measure(&cutter, lower, NULL) : span, 0);
 	return key_segments(splitter, key, &whole, cutter.bounds, 0, segments);
 }
 
@@ -187,9 +216,9 @@ rises_here(const Key *key, const Bound *lower, const Bound *upper)
 }
 
 /*
- * Text sorts in the source's collation, which we cannot ask about.  But if two
- * bounds are the wrong way round, the rows between them would be loaded twice, and
- * those it can count.
+ * Text sorts in the source's collation, which we cannot ask about, and MySQL takes
+ * "infinity" for the least of dates.  But if two bounds are the wrong way round, the
+ * rows between them would be loaded twice, and those the source can count.
  */
 static void
 check_order(const Key *key, Range whole, const List *bounds, bool pushed_down)
@@ -204,11 +233,12 @@ check_order(const Key *key, Range whole, const List *bounds, bool pushed_down)
 		const Bound *lower = list_nth(bounds, i - 1);
 		const Bound *upper = list_nth(bounds, i);
 		Range overlap = range_restrict(whole, key_range_condition(key, upper, lower));
+		bool rises = collated && pushed_down ?
+						 strcmp(names_join(lower->values, "\n"),
+								names_join(upper->values, "\n")) != 0 :
+						 rises_here(key, lower, upper);
 
-		if (collated && pushed_down ? strcmp(names_join(lower->values, "\n"),
-											 names_join(upper->values, "\n")) == 0 ||
-										  fdw_count(&overlap) > 0 :
-									  !rises_here(key, lower, upper))
+		if (!rises || (pushed_down && fdw_count(&overlap) > 0))
 			key_report_disorder(upper);
 	}
 }
@@ -219,13 +249,14 @@ cut_by_key(Splitter *splitter, const List *attnums, Range whole)
 	Key *key = make_key(splitter, attnums);
 	Oid type = ((KeyColumn *) linitial(key->columns))->local_type;
 	List *given = key_given_bounds(splitter, key);
-	const Bound *probe = given ? linitial(given) : integer_bound(0, 0);
+	const Bound *probe = given ? linitial(given) : integer_bound(0);
+	bool is_integer = type == INT2OID || type == INT4OID || type == INT8OID;
 	Range range;
 	bool pushed_down;
 
 	if (given == NIL)
 		key->columns = list_truncate(key->columns, 1);
-	if (given == NIL && type != INT2OID && type != INT4OID && type != INT8OID)
+	if (given == NIL && !is_integer)
 	{
 		splitter->reason =
 			"bounds can be found only for an integer key; give \"boundaries\"";
@@ -242,8 +273,8 @@ cut_by_key(Splitter *splitter, const List *attnums, Range whole)
 	}
 
 	splitter->reason = "its wrapper pushes ranges down";
-	if (given == NIL)
-		return cut_integers(splitter, key, whole);
+	if (is_integer && list_length(key->columns) == 1)
+		return cut_integers(splitter, key, whole, given);
 	for (int i = 0; i < list_length(given); i++)
 		((Bound *) list_nth(given, i))->share = (i + 1.0) / (list_length(given) + 1);
 	return key_segments(splitter, key, &whole, given, 0, 1);
@@ -271,11 +302,10 @@ split_fdw(Splitter *splitter)
 				errhint("Name the columns with \"split_columns\"."));
 
 	split_set_size(splitter, fdw_estimate_bytes(&whole));
-	splitter->reason =
-		asked == SPLIT_NONE ?
-			"as asked" :
+	if (asked != SPLIT_NONE && attnums == NIL)
+		splitter->reason =
 			"it shows no key; with \"split_columns\", workers could share it";
-	if (asked != SPLIT_NONE && attnums != NIL)
+	else if (asked != SPLIT_NONE)
 		segments = cut_by_key(splitter, attnums, whole);
 
 	splitter->split = segments ? SPLIT_KEY : SPLIT_NONE;

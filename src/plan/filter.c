@@ -14,6 +14,7 @@
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
+#include "parser/parse_oper.h"
 #include "parser/parser.h"
 #include "utils/ruleutils.h"
 
@@ -120,6 +121,32 @@ needs_context(Node *node, void *context)
 		   expression_tree_walker(node, needs_context, context);
 }
 
+static Node *fold(Node *node, void *context);
+
+/*
+ * Comparing a timestamptz with a date or timestamp depends on TimeZone, and could
+ * not be sent.  For a constant, the zone can be applied here.
+ */
+static Node *
+apply_time_zone(OpExpr *comparison)
+{
+	Node *left = linitial(comparison->args);
+	Node *right = llast(comparison->args);
+	Node **local = exprType(left) == TIMESTAMPTZOID ? &right : &left;
+	Node *cast;
+
+	if (comparison->opno >= FirstGenbkiObjectId || comparison->opresulttype != BOOLOID ||
+		(exprType(left) != TIMESTAMPTZOID && exprType(right) != TIMESTAMPTZOID) ||
+		(exprType(*local) != DATEOID && exprType(*local) != TIMESTAMPOID) ||
+		!IsA(*local, Const))
+		return (Node *) comparison;
+	cast = coerce_to_specific_type(NULL, *local, TIMESTAMPTZOID, "filter");
+	*local = fold(cast, NULL);
+	return (Node *) make_op(make_parsestate(NULL),
+							SystemFuncName(get_opname(comparison->opno)), left, right,
+							NULL, -1);
+}
+
 static Node *
 fold(Node *node, void *context)
 {
@@ -130,7 +157,8 @@ fold(Node *node, void *context)
 		get_typtype(exprType(node)) != TYPTYPE_PSEUDO && !needs_context(node, NULL))
 		return (Node *) evaluate_expr(expression_planner((Expr *) node), exprType(node),
 									  exprTypmod(node), exprCollation(node));
-	return expression_tree_mutator(node, fold, context);
+	node = expression_tree_mutator(node, fold, context);
+	return node != NULL && IsA(node, OpExpr) ? apply_time_zone((OpExpr *) node) : node;
 }
 
 static char *
@@ -162,25 +190,39 @@ filter_parse_folded(Relation foreign, const char *folded)
 	return filter;
 }
 
+/* An older source may lack a function, or an enum there a label. */
+static char *
+if_understood(const JobTable *table, Source *source, char *condition)
+{
+	Range range = range_of(table->remote_name, condition);
+
+	if (source == NULL)
+		return condition;
+	if (condition == NULL ||
+		source_try_row(source, psprintf("SELECT count(*) FROM (%s) AS nothing",
+										range_select(&range, "", 0))) == NULL)
+		return NULL;
+	return condition;
+}
+
 /* The condition as the table's reader would send it, or NULL if it cannot. */
 static char *
-as_sent(const Mapping *mapping, Node *condition)
+as_sent(const Mapping *mapping, Source *source, Node *condition)
 {
 	Range range;
 
 	if (mapping->table->transport == TRANSPORT_NATIVE)
 		return NULL;
 	if (mapping->table->transport != TRANSPORT_FDW)
-		return ship_expression(mapping, condition);
+		return if_understood(mapping->table, source, ship_expression(mapping, condition));
 	range = range_of(relation_name(mapping->table->source),
 					 deparse(mapping->foreign, condition));
 	return fdw_pushes_down(&range) ? unconstify(char *, range.condition) : NULL;
 }
 
-/* Returns the part of the table's filter that runs on the source, and the rest in *local.
- */
+/* Returns the part of the table's filter that runs on the source; *local is the rest. */
 const char *
-filter_divide(const Mapping *mapping, char **local)
+filter_place(const Mapping *mapping, Source *source, char **local)
 {
 	Node *filter =
 		fold(filter_parse_folded(mapping->foreign, mapping->table->filter), NULL);
@@ -189,7 +231,7 @@ filter_divide(const Mapping *mapping, char **local)
 
 	foreach_ptr (Node, condition, make_ands_implicit((Expr *) filter))
 	{
-		char *sent = as_sent(mapping, condition);
+		char *sent = as_sent(mapping, source, condition);
 
 		if (sent != NULL)
 			remote = condition_and(remote, sent);
@@ -198,4 +240,10 @@ filter_divide(const Mapping *mapping, char **local)
 	}
 	*local = kept ? deparse(mapping->foreign, (Node *) make_ands_explicit(kept)) : NULL;
 	return remote;
+}
+
+const char *
+filter_divide(const Mapping *mapping, char **local)
+{
+	return filter_place(mapping, NULL, local);
 }

@@ -10,6 +10,7 @@
 /* filter.c */
 extern char *filter_fold(Relation foreign, const char *text);
 extern Node *filter_parse_folded(Relation foreign, const char *folded);
+extern const char *filter_place(const Mapping *mapping, Source *source, char **local);
 extern const char *filter_divide(const Mapping *mapping, char **local);
 
 /* ship.c */

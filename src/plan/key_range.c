@@ -15,8 +15,12 @@
 #include "util/names.h"
 #include "util/sql.h"
 
-/* A batch this many times too large is cut by pages as well. */
-#define LOPSIDED 3
+/*
+ * A batch this many times too large is cut by pages as well.  That reads the whole
+ * table, which beats an index only for a good share of the rows.
+ */
+#define LOPSIDED 2
+#define LEAST_LOPSIDED_SHARE 0.05
 
 /* The foreign table's columns that "split_columns" names. */
 List *
@@ -110,13 +114,13 @@ key_literal(const KeyColumn *column, const char *value)
 }
 
 static char *
-compare_column(const Key *key, int index, const char *operator, const Bound * bound)
+compare_column(const Key *key, int index, const char *sign, const Bound *bound)
 {
 	const KeyColumn *column = list_nth(key->columns, index);
 
 	if (column->operator_schema != NULL)
-		operator= psprintf("OPERATOR(%s.%s)", column->operator_schema, operator);
-	return psprintf("%s %s %s", column->sql, operator,
+		sign = psprintf("OPERATOR(%s.%s)", column->operator_schema, sign);
+	return psprintf("%s %s %s", column->sql, sign,
 					key_literal(column, list_nth(bound->values, index)));
 }
 
@@ -187,16 +191,16 @@ key_range_condition(const Key *key, const Bound *lower, const Bound *upper)
 }
 
 static List *
-batches_where(const Splitter *splitter, const Range *whole, const char *condition,
-			  double share)
+batches_where(const Splitter *splitter, const Key *key, const Range *whole,
+			  const char *condition, double share)
 {
 	int64 bytes = (int64) (share * (double) splitter->bytes);
-	List *batches = NIL;
 
-	if (bytes > LOPSIDED * splitter->batch_bytes && condition != NULL)
-		batches = split_by_pages_where(splitter, condition, bytes);
-	return batches ? batches :
-					 list_make1(split_batch(range_restrict(*whole, condition), bytes));
+	if (bytes > LOPSIDED * splitter->batch_bytes &&
+		(share >= LEAST_LOPSIDED_SHARE || !key->is_indexed) &&
+		split_can_use_pages(splitter))
+		return split_by_pages_where(splitter, condition, share);
+	return list_make1(split_batch(range_restrict(*whole, condition), bytes));
 }
 
 /*
@@ -220,7 +224,7 @@ key_segments(const Splitter *splitter, const Key *key, const Range *whole,
 		double share = (upper ? upper->share : 1) - (lower ? lower->share : 0);
 
 		batches =
-			list_concat(batches, batches_where(splitter, whole,
+			list_concat(batches, batches_where(splitter, key, whole,
 											   key_range_condition(key, lower, upper),
 											   share * (1 - null_share)));
 		lower = upper;
@@ -239,8 +243,8 @@ key_segments(const Splitter *splitter, const Key *key, const Range *whole,
 		Segment *last = llast(segments);
 
 		last->predicate = psprintf("%s OR %s", last->predicate, nulls);
-		last->batches =
-			list_concat(last->batches, batches_where(splitter, whole, nulls, null_share));
+		last->batches = list_concat(
+			last->batches, batches_where(splitter, key, whole, nulls, null_share));
 	}
 	return segments;
 }

@@ -56,7 +56,7 @@ key_column(const Splitter *splitter, const char *remote_name)
 }
 
 static Key *
-make_key(const Splitter *splitter, const List *remote_names)
+make_key(const Splitter *splitter, const List *remote_names, const Range *whole)
 {
 	Key *key = palloc0(sizeof(Key));
 
@@ -68,6 +68,8 @@ make_key(const Splitter *splitter, const List *remote_names)
 		key->columns = lappend(key->columns, column);
 		key->compares_rows &= column->operator_schema == NULL;
 	}
+	key->is_indexed = describe_is_indexed(splitter->source, whole,
+										  ((KeyColumn *) linitial(key->columns))->sql);
 	return key;
 }
 
@@ -161,8 +163,7 @@ count_pages(const List *leaves)
 	return pages;
 }
 
-/* The rows to take bounds from.  What has no pages to pick from has to be read in full.
- */
+/* The rows to take bounds from.  What has no pages to pick from is read in full. */
 static Range
 sample_of(const Splitter *splitter, const Key *key, Range whole, int64 batches,
 		  double rows)
@@ -193,10 +194,10 @@ cut_by_key(Splitter *splitter, const Key *key, const Range *whole, const Range *
 	bool is_large = splitter->bytes > splitter->batch_bytes;
 	double rows = 0;
 	double null_share = 0;
-	int64 segments, batches;
+	int64 segments, batches, cuts;
 	Range sample;
 
-	if (is_large || (given == NIL && (pages == 0 || splitter->options->segment_rows > 0)))
+	if (is_large || pages == 0 || (given == NIL && splitter->options->segment_rows > 0))
 		rows = split_count_rows(splitter, whole, pages);
 	if (pages == 0)
 		split_set_size(splitter, (int64) rows * GUESSED_ROW_BYTES);
@@ -206,11 +207,20 @@ cut_by_key(Splitter *splitter, const Key *key, const Range *whole, const Range *
 	segments =
 		given || one_segment ? 1 : split_segment_count(splitter, splitter->bytes, rows);
 	batches = Min(splitter->bytes / splitter->batch_bytes + 1, MAX_SAMPLED_BATCHES);
-	batches = (batches + segments - 1) / segments * segments;
+	cuts = batches;
 
-	sample = sample_of(splitter, key, *whole, batches, rows);
+	/* Without an index each range reads the whole table, so there should be few. */
+	if (!key->is_indexed)
+	{
+		cuts = split_can_use_pages(splitter) ? 1 : Min(batches, splitter->workers);
+		if (splitter->options->segment_rows < 0)
+			segments = Min(segments, splitter->workers);
+	}
+	cuts = (cuts + segments - 1) / segments * segments;
+
+	sample = sample_of(splitter, key, *whole, Max(batches, cuts), rows);
 	return key_segments(splitter, key, shared,
-						fetch_bounds(splitter, key, &sample, given, batches), null_share,
+						fetch_bounds(splitter, key, &sample, given, cuts), null_share,
 						segments);
 }
 
@@ -239,13 +249,13 @@ split_by_key(Splitter *splitter, const List *names)
 		chosen = list_truncate(
 			chosen, Max(list_length(linitial(splitter->options->boundaries)), 1));
 
-	key = make_key(splitter, chosen);
+	key = make_key(splitter, chosen, &whole);
 	splitter->split = SPLIT_KEY;
-	splitter->reason =
-		psprintf("%s; on (%s)", splitter->reason, names_join(chosen, ", "));
+	splitter->reason = psprintf(
+		"%s; on (%s)%s", splitter->reason, names_join(chosen, ", "),
+		key->is_indexed ? "" : ", where an index would spare each range a full scan");
 
-	/* A list of partitions may be long, and is better stored once than with each batch.
-	 */
+	/* A list of partitions may be long: store it once, not with each batch. */
 	if (list_length(splitter->leaves) == 1)
 		return cut_by_key(splitter, key, &whole, &whole, key_given_bounds(splitter, key),
 						  false);
@@ -273,7 +283,7 @@ split_leaf_by_key(const Splitter *splitter, RemoteRelation *leaf)
 
 	own.leaves = list_make1(leaf);
 	own.bytes = leaf->bytes;
-	segment =
-		linitial(cut_by_key(&own, make_key(&own, names), &whole, &whole, NIL, true));
+	segment = linitial(
+		cut_by_key(&own, make_key(&own, names, &whole), &whole, &whole, NIL, true));
 	return segment->batches;
 }

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "utils/varlena.h"
+
 #include "compat.h"
 #include "plan/split.h"
 #include "util/names.h"
@@ -35,41 +37,52 @@ is_under(const RemoteTable *remote, const RemoteRelation *relation, const List *
 	return false;
 }
 
-static List *
-chosen_partitions(const RemoteTable *remote, const List *typed_names)
+/* Partitions in different schemas may have one name, which then needs its schema. */
+static Oid
+find_partition(const RemoteTable *remote, const char *typed)
 {
+	List *partitions = list_copy_tail(remote->relations, 1);
 	List *names = NIL;
-	List *oids = NIL;
+	List *candidates = NIL;
+	List *parts;
+	int found;
 
-	if (typed_names == NIL)
-		return NIL;
-	foreach_ptr (RemoteRelation, relation, remote->relations)
-		names = lappend(names, relation->bare_name);
-	names = list_delete_first(names);
+	foreach_ptr (RemoteRelation, partition, partitions)
+		names = lappend(names, partition->bare_name);
+	if (names_match(names, typed) >= 0 ||
+		!SplitIdentifierString(pstrdup(typed), '.', &parts) || list_length(parts) < 2)
+		parts = NIL;
+	foreach_ptr (RemoteRelation, partition, partitions)
+		candidates =
+			lappend(candidates, parts == NIL || names_match(list_make1(partition->schema),
+															linitial(parts)) == 0 ?
+									partition->bare_name :
+									NULL);
 
-	foreach_ptr (char, typed, typed_names)
-	{
-		int found = names_match_typed(names, typed);
-
-		if (found < 0)
-			ereport(
-				ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+	if ((found = names_match_typed(candidates, typed)) < 0)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("%s has no partition \"%s\"", remote_root(remote)->name, typed),
 				names ? errhint("Its partitions are: %s.", names_sample(names)) :
 						errhint("It is not partitioned; leave \"partitions\" out."));
-		oids = lappend_oid(
-			oids, ((RemoteRelation *) list_nth(remote->relations, found + 1))->oid);
-	}
-	return oids;
+	for (int i = found + 1; i < list_length(candidates); i++)
+		if (list_nth(candidates, i) != NULL &&
+			strcmp(list_nth(candidates, i), list_nth(candidates, found)) == 0)
+			ereport(ERROR, errcode(ERRCODE_AMBIGUOUS_ALIAS),
+					errmsg("%s has several partitions \"%s\"", remote_root(remote)->name,
+						   typed),
+					errhint("Name it with its schema."));
+	return ((RemoteRelation *) list_nth(partitions, found))->oid;
 }
 
 List *
 leaves_to_read(const RemoteTable *remote, const Options *options)
 {
-	List *chosen = chosen_partitions(remote, options->partitions);
+	List *chosen = NIL;
 	List *passed = NIL;
 	List *leaves = NIL;
 
+	foreach_ptr (char, name, options->partitions)
+		chosen = lappend_oid(chosen, find_partition(remote, name));
 	foreach_ptr (char, name, options->without)
 		foreach_ptr (RemoteRelation, relation, remote->relations)
 			if (strcmp(relation->name, name) == 0)
@@ -83,6 +96,33 @@ leaves_to_read(const RemoteTable *remote, const Options *options)
 	return leaves;
 }
 
+/* Does reading it touch no other leaf?  The source cannot prune by a hash. */
+bool
+leaf_is_read_alone(const RemoteTable *remote, const RemoteRelation *leaf)
+{
+	return leaf == remote_root(remote) || leaf->readable ||
+		   (leaf->partition_constraint != NULL &&
+			strstr(leaf->partition_constraint, "satisfies_hash_partition(") == NULL);
+}
+
+/* Column-level grants do not reach tableoid, so only a partition's bounds can tell. */
+static const char *
+leaf_condition(const RemoteTable *remote, const RemoteRelation *leaf)
+{
+	const RemoteRelation *root = remote_root(remote);
+
+	if (root->readable)
+		return condition_and(psprintf("tableoid = %u", leaf->oid),
+							 leaf->partition_constraint);
+	if (root->kind != RELKIND_PARTITIONED_TABLE)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("cannot tell the children of %s apart", root->name),
+				errhint("Grant SELECT on the whole table on the source."));
+
+	/* A default partition that has no siblings has no bounds. */
+	return leaf->partition_constraint ? leaf->partition_constraint : "true";
+}
+
 /* A grant on the root does not reach its partitions, which are then read through it. */
 Range
 leaf_range(const RemoteTable *remote, const RemoteRelation *leaf)
@@ -91,8 +131,7 @@ leaf_range(const RemoteTable *remote, const RemoteRelation *leaf)
 
 	if (leaf == root || leaf->readable)
 		return range_of(from_only(leaf->name), NULL);
-	return range_of(root->name, condition_and(psprintf("tableoid = %u", leaf->oid),
-											  leaf->partition_constraint));
+	return range_of(root->name, leaf_condition(remote, leaf));
 }
 
 static int
@@ -113,19 +152,19 @@ Range
 leaves_range(const RemoteTable *remote, const List *leaves)
 {
 	const RemoteRelation *root = remote_root(remote);
-	List *oids = NIL;
+	List *parts = NIL;
 
-	if (list_length(leaves) == 1 && (linitial(leaves) == root || root->readable))
+	if (list_length(leaves) == 1)
 		return leaf_range(remote, linitial(leaves));
 	if (!root->readable && list_length(leaves) == count_leaves(remote))
 		return range_of(root->name, NULL);
-	if (!root->readable)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("cannot tell the partitions or children of %s apart", root->name),
-				errhint("Grant SELECT on the whole table on the source."));
 
 	foreach_ptr (RemoteRelation, leaf, leaves)
-		oids = lappend(oids, psprintf("%u", leaf->oid));
+		parts = lappend(parts, root->readable ? psprintf("%u", leaf->oid) :
+												pstrdup(leaf_condition(remote, leaf)));
+	if (root->readable)
+		return range_of(root->name,
+						psprintf("tableoid = ANY ('{%s}')", names_join(parts, ",")));
 	return range_of(root->name,
-					psprintf("tableoid = ANY ('{%s}')", names_join(oids, ",")));
+					parts ? psprintf("(%s)", names_join(parts, " OR ")) : "false");
 }

@@ -93,12 +93,12 @@ ship_all(const Mapping *mapping, const char *before, const List *operands,
 }
 
 static char *
-ship_operator(const Mapping *mapping, Oid operator, const List * operands,
+ship_operator(const Mapping *mapping, Oid opno, const List *operands,
 			  const char *quantifier)
 {
-	char *name = get_opname(operator);
+	char *name = get_opname(opno);
 
-	if (!is_builtin(operator) || !is_safe_function(get_opcode(operator)))
+	if (!is_builtin(opno) || !is_safe_function(get_opcode(opno)))
 		return NULL;
 	if (list_length(operands) == 1)
 		return ship_all(mapping, psprintf("%s ", name), operands, "", "");

@@ -12,8 +12,7 @@
 #include "plan/split.h"
 #include "settings.h"
 
-/* Enough batches that workers finish together, but none too small to be worth a commit.
- */
+/* Enough batches that workers finish together, but each worth a commit. */
 #define BATCHES_PER_WORKER 8
 #define LEAST_BATCH_BYTES INT64CONST(4 * 1024 * 1024)
 #define MAX_BATCHES 200000
@@ -140,51 +139,87 @@ part_of(Range range, int64 index, int64 count)
 	return range;
 }
 
-static Range
-all_pages(const Splitter *splitter, const RemoteRelation *leaf)
+/* The pages of one leaf, or of several that are read together. */
+typedef struct Heap
 {
-	Range range = leaf_range(splitter->remote, leaf);
+	Range pages;
+	Oid relation;
+	int64 bytes;
+} Heap;
 
-	range.first_page = 0;
-	range.end_page = leaf->pages;
-	range.open_ended = true;
-	return range;
+static Heap
+heap_of(const Splitter *splitter, const List *leaves)
+{
+	Heap heap = {leaves_range(splitter->remote, leaves)};
+
+	heap.pages.first_page = heap.pages.end_page = 0;
+	heap.pages.open_ended = true;
+	foreach_ptr (RemoteRelation, leaf, leaves)
+	{
+		heap.pages.end_page = Max(heap.pages.end_page, leaf->pages);
+		heap.relation = list_length(leaves) == 1 ? leaf->oid : InvalidOid;
+		heap.bytes += leaf->bytes;
+	}
+	return heap;
 }
 
-/* Cut a page range that is expected to yield "bytes". */
+/*
+ * A List of leaves for each heap.  Where a page range would be read from every leaf
+ * anyway, it is read once for them all.
+ */
 static List *
-page_batches(const Splitter *splitter, const RemoteRelation *leaf, Range range,
-			 int64 bytes)
+group_leaves(const Splitter *splitter)
 {
-	int64 count =
-		Min(divide_up(bytes, splitter->batch_bytes), range.end_page - range.first_page);
+	List *groups = NIL;
+	List *together = NIL;
+
+	foreach_ptr (RemoteRelation, leaf, splitter->leaves)
+		if (leaf_is_read_alone(splitter->remote, leaf) ||
+			pages_obstacle(splitter, leaf) != NULL)
+			groups = lappend(groups, list_make1(leaf));
+		else
+			together = lappend(together, leaf);
+	return together ? lappend(groups, together) : groups;
+}
+
+static List *
+page_batches(const Splitter *splitter, Heap heap)
+{
+	int64 count = Min(divide_up(heap.bytes, splitter->batch_bytes),
+					  heap.pages.end_page - heap.pages.first_page);
 	List *batches = NIL;
 
 	count = Max(count, 1);
 	for (int64 i = 0; i < count; i++)
 	{
-		Batch *batch = split_batch(part_of(range, i, count), bytes / count);
+		Batch *batch = split_batch(part_of(heap.pages, i, count), heap.bytes / count);
 
-		batch->relation = leaf->oid;
+		batch->relation = heap.relation;
 		batches = lappend(batches, batch);
 	}
 	return batches;
 }
 
-/* For rows that a key cannot tell apart; NIL if page ranges cannot either. */
-List *
-split_by_pages_where(const Splitter *splitter, const char *condition, int64 bytes)
+bool
+split_can_use_pages(const Splitter *splitter)
 {
-	double share = (double) bytes / (double) Max(splitter->bytes, 1);
+	return splitter->source != NULL && pages_obstacle_for(splitter, true) == NULL;
+}
+
+/* For a share of the rows that a key cannot cut further.  It reads all the pages. */
+List *
+split_by_pages_where(const Splitter *splitter, const char *condition, double share)
+{
 	List *batches = NIL;
 
-	if (splitter->source == NULL || pages_obstacle_for(splitter, true) != NULL)
-		return NIL;
-	foreach_ptr (RemoteRelation, leaf, splitter->leaves)
-		batches = list_concat(
-			batches, page_batches(splitter, leaf,
-								  range_restrict(all_pages(splitter, leaf), condition),
-								  (int64) (share * (double) leaf->bytes)));
+	foreach_ptr (List, leaves, group_leaves(splitter))
+	{
+		Heap heap = heap_of(splitter, leaves);
+
+		heap.pages = range_restrict(heap.pages, condition);
+		heap.bytes = (int64) (share * (double) heap.bytes);
+		batches = list_concat(batches, page_batches(splitter, heap));
+	}
 	return batches;
 }
 
@@ -194,7 +229,7 @@ leaf_batches(const Splitter *splitter, RemoteRelation *leaf)
 	List *batches = NIL;
 
 	if (pages_obstacle(splitter, leaf) == NULL)
-		return page_batches(splitter, leaf, all_pages(splitter, leaf), leaf->bytes);
+		return page_batches(splitter, heap_of(splitter, list_make1(leaf)));
 	if (leaf->bytes > splitter->batch_bytes)
 		batches = split_leaf_by_key(splitter, leaf);
 	return batches ?
@@ -216,30 +251,32 @@ partition_predicate(const Splitter *splitter, const RemoteRelation *relation)
 }
 
 static List *
-page_segments(const Splitter *splitter, RemoteRelation *leaf)
+page_segments(const Splitter *splitter, const List *leaves)
 {
-	const char *partition = partition_predicate(splitter, leaf);
-	Range range = leaf_range(splitter->remote, leaf);
+	RemoteRelation *first = linitial(leaves);
+	const char *partition = partition_predicate(splitter, first);
+	Range range = leaves_range(splitter->remote, leaves);
+	Heap heap = heap_of(splitter, leaves);
 	List *segments = NIL;
 	double rows = 0;
 	int64 count;
 
-	if (pages_obstacle(splitter, leaf) != NULL)
-		return list_make1(split_segment(partition, leaf_batches(splitter, leaf)));
+	if (pages_obstacle(splitter, first) != NULL)
+		return list_make1(split_segment(partition, leaf_batches(splitter, first)));
 	if (splitter->options->segment_rows > 0)
-		rows = split_count_rows(splitter, &range, leaf->pages);
-	count = split_segment_count(splitter, leaf->bytes, rows);
-	count = Max(Min(count, leaf->pages), 1);
+		rows = split_count_rows(splitter, &range, heap.pages.end_page);
+	count = split_segment_count(splitter, heap.bytes, rows);
+	count = Max(Min(count, heap.pages.end_page), 1);
 
 	for (int64 i = 0; i < count; i++)
 	{
-		Range part = part_of(all_pages(splitter, leaf), i, count);
-		Range shown = part;
+		Heap part = {part_of(heap.pages, i, count), heap.relation, heap.bytes / count};
+		Range shown = part.pages;
 
-		shown.condition = partition;
+		if (list_length(leaves) == 1)
+			shown.condition = partition;
 		segments = lappend(segments, split_segment(range_predicate(&shown),
-												   page_batches(splitter, leaf, part,
-																leaf->bytes / count)));
+												   page_batches(splitter, part)));
 	}
 	return segments;
 }
@@ -250,8 +287,8 @@ split_by_pages(Splitter *splitter)
 	List *segments = NIL;
 
 	splitter->split = SPLIT_PAGES;
-	foreach_ptr (RemoteRelation, leaf, splitter->leaves)
-		segments = list_concat(segments, page_segments(splitter, leaf));
+	foreach_ptr (List, leaves, group_leaves(splitter))
+		segments = list_concat(segments, page_segments(splitter, leaves));
 	return segments;
 }
 
@@ -307,6 +344,15 @@ split_not(Splitter *splitter)
 	return list_make1(split_segment(NULL, batches));
 }
 
+static bool
+leaves_are_read_alone(const Splitter *splitter)
+{
+	foreach_ptr (RemoteRelation, leaf, splitter->leaves)
+		if (!leaf_is_read_alone(splitter->remote, leaf))
+			return false;
+	return remote_root(splitter->remote)->readable;
+}
+
 static List *
 split_automatically(Splitter *splitter)
 {
@@ -324,9 +370,11 @@ split_automatically(Splitter *splitter)
 	splitter->reason = obstacle;
 	if (key != NIL)
 		return split_by_key(splitter, key);
-	if (list_length(splitter->leaves) > 1 && root->readable)
+	if (list_length(splitter->leaves) > 1 && leaves_are_read_alone(splitter))
 		return split_by_partitions(splitter, SPLIT_SUBPARTITIONS);
-	if (!is_small || !remote_has_storage(root))
+	if (is_small && splitter->bytes > 0)
+		splitter->reason = "it is small";
+	else if (!is_small || !remote_has_storage(root))
 		splitter->reason =
 			psprintf("%s, and it has no index; with \"split_columns\", workers could "
 					 "share it",
@@ -344,7 +392,6 @@ split_postgres(Splitter *splitter)
 		bytes += leaf->bytes;
 	split_set_size(splitter, bytes);
 
-	splitter->reason = "as asked";
 	switch (splitter->options->split)
 	{
 		case SPLIT_AUTO:

@@ -34,8 +34,9 @@ extern void split_set_size(Splitter *splitter, int64 bytes);
 extern int64 split_segment_count(const Splitter *splitter, int64 bytes, double rows);
 extern Segment *split_segment(const char *predicate, List *batches);
 extern Batch *split_batch(Range range, int64 bytes);
+extern bool split_can_use_pages(const Splitter *splitter);
 extern List *split_by_pages_where(const Splitter *splitter, const char *condition,
-								  int64 bytes);
+								  double share);
 extern double split_count_rows(const Splitter *splitter, const Range *range, int64 pages);
 extern char *split_sample_clause(int64 pages, int64 wanted_pages);
 
@@ -43,6 +44,7 @@ extern char *split_sample_clause(int64 pages, int64 wanted_pages);
 extern List *leaves_to_read(const RemoteTable *remote, const Options *options);
 extern RemoteRelation *leaf_top_partition(const RemoteTable *remote,
 										  RemoteRelation *leaf);
+extern bool leaf_is_read_alone(const RemoteTable *remote, const RemoteRelation *leaf);
 extern Range leaf_range(const RemoteTable *remote, const RemoteRelation *leaf);
 extern Range leaves_range(const RemoteTable *remote, const List *leaves);
 
@@ -60,6 +62,7 @@ typedef struct Key
 {
 	List *columns;
 	bool compares_rows; /* (a, b) < (1, 2) can be used */
+	bool is_indexed;	/* so that a range costs less than the whole table */
 } Key;
 
 /* A point at which to cut. */

@@ -14,6 +14,7 @@
 #include "plan/plan.h"
 #include "plan/split.h"
 #include "source/foreign.h"
+#include "source/mysql.h"
 #include "util/json.h"
 #include "util/names.h"
 
@@ -41,17 +42,20 @@ check_remote(const JobTable *table, const RemoteTable *remote)
 				errhint("Map to a role with BYPASSRLS."));
 }
 
-/* Can the source read it at all?  Only what the catalogs leave in doubt is tried. */
+/* Can the source run a batch?  Only what the catalogs leave in doubt is tried. */
 static void
-probe_source(const Splitter *splitter, const RowPlan *plan, const char *condition)
+probe_source(const Splitter *splitter, const RowPlan *plan, const List *segments)
 {
 	const RemoteRelation *root = remote_root(splitter->remote);
-	Range range = range_of(root->name, condition);
+	Range range = range_of(root->name, NULL);
 	List *columns = NIL;
 
 	if (root->readable && root->kind != RELKIND_MATVIEW && root->kind != RELKIND_VIEW &&
-		condition == NULL)
+		splitter->split != SPLIT_KEY)
 		return;
+	if (segments != NIL && ((Segment *) linitial(segments))->batches != NIL)
+		range = ((Batch *) linitial(((Segment *) linitial(segments))->batches))->range;
+	range = range_restrict(range, splitter->scope);
 	for (int i = 0; i < plan->format.desc->natts; i++)
 		if (plan->format.columns[i].travel != TRAVEL_NONE)
 			columns = lappend(columns, remote_quote(plan->format.columns[i].name));
@@ -125,8 +129,10 @@ choose_transport(JobTable *table, const Splitter *splitter, Origin *origin)
 
 /* Returns the condition that the source evaluates. */
 static const char *
-plan_filter(JobTable *table, const Mapping *mapping, const Options *options)
+plan_filter(JobTable *table, const Splitter *splitter)
 {
+	const Mapping *mapping = splitter->mapping;
+	const Options *options = splitter->options;
 	const char *sent;
 
 	table->local_filter = NULL;
@@ -134,7 +140,7 @@ plan_filter(JobTable *table, const Mapping *mapping, const Options *options)
 		return NULL;
 	if (table->filter == NULL)
 		table->filter = filter_fold(mapping->foreign, options->filter);
-	sent = filter_divide(mapping, &table->local_filter);
+	sent = filter_place(mapping, splitter->source, &table->local_filter);
 	if (table->local_filter != NULL)
 		ereport(NOTICE,
 				errmsg("filter %s cannot run on the source of %s", table->local_filter,
@@ -189,7 +195,7 @@ note_source(JobTable *table, const Splitter *splitter)
 
 /* Workers can share max_rows only if the source can say how many rows each batch has. */
 static void
-limit_in_one_piece(const JobTable *table, Options *options)
+limit_in_one_piece(const JobTable *table, Options *options, Splitter *splitter)
 {
 	if (options->max_rows < 0 ||
 		(table->transport != TRANSPORT_FDW && table->local_filter == NULL))
@@ -201,6 +207,7 @@ limit_in_one_piece(const JobTable *table, Options *options)
 				"transport \"native\" cannot serve \"filter\" together with \"max_rows\""),
 			errhint("Leave \"transport\" out."));
 	options->split = SPLIT_NONE;
+	splitter->reason = "the source cannot count each range's share of \"max_rows\"";
 }
 
 /*
@@ -212,6 +219,7 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 {
 	Options *options = options_parse(table->options);
 	Splitter splitter = {.options = options,
+						 .reason = "as asked",
 						 .workers =
 							 options->workers > 0 ? options->workers : job->workers};
 	const char *protocol = plan_protocol(job, table);
@@ -239,18 +247,18 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	if (origin != NULL)
 		mapping_check_remote(mapping);
 	else
-		foreign_check_character_set(mapping->foreign, table->server);
-	filter = plan_filter(table, mapping, options);
+		mysql_check_columns(mapping->foreign, table->server);
+	filter = plan_filter(table, &splitter);
 	rows = rows_plan(mapping);
 	check_statement(mapping, rows, &splitter);
 	check_children(job, table, &splitter);
-	if (origin != NULL)
-		probe_source(&splitter, rows, filter);
 	if (options->incremental)
 		increment = plan_incremental(job, table, origin, &increment_reason);
 
-	limit_in_one_piece(table, options);
+	limit_in_one_piece(table, options, &splitter);
 	segments = origin ? split_postgres(&splitter) : split_fdw(&splitter);
+	if (origin != NULL)
+		probe_source(&splitter, rows, segments);
 	mapping_close(mapping);
 
 	table->step = STEP_PREPARING;

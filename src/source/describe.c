@@ -43,6 +43,7 @@ add_relation(RemoteTable *table, char **row)
 	relation->oid = atooid(row[1]);
 	relation->parent = atooid(row[2]);
 	relation->name = psprintf("%s.%s", remote_quote(row[3]), remote_quote(row[4]));
+	relation->schema = row[3];
 	relation->bare_name = row[4];
 	relation->kind = row[5][0];
 	relation->readable = field_is_true(row[6]);
@@ -122,7 +123,11 @@ describe_columns(Source *source, const char *names, RemoteTable *tables)
 			"        json_object_agg(a.attname, json_build_array("
 			"          t.oid, t.typname, format_type(t.oid, -1), coalesce(b.typmod, a.atttypmod),"
 			"          CASE WHEN t.typelem <> 0 AND t.typlen = -1 THEN 'a' ELSE t.typtype END,"
-			"          t.typsend <> 0 AND %s, b.oid IS NOT NULL, a.attnotnull, a.attstorage, %s,"
+			"          t.typsend <> 0 AND %s, b.oid IS NOT NULL,"
+			"          a.attnotnull AND NOT EXISTS ("
+			"            SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'n'"
+			"                                        AND conkey[1] = a.attnum AND NOT convalidated),"
+			"          a.attstorage, %s,"
 			"          CASE WHEN t.typtype = 'e' THEN"
 			"            (SELECT json_object_agg(enumlabel, oid ORDER BY oid)"
 			"             FROM pg_enum WHERE enumtypid = t.oid) END,"
@@ -268,6 +273,18 @@ describe_key(Source *source, const RemoteRelation *relation)
 	foreach_ptr (SourceField, row, rows)
 		names = lappend(names, row[0]);
 	return names;
+}
+
+/* Can the rows be read in the order of an expression, through indexes alone? */
+bool
+describe_is_indexed(Source *source, const Range *range, const char *expression)
+{
+	char *explain = psprintf("SET LOCAL enable_sort = off;"
+							 " EXPLAIN (COSTS OFF, FORMAT JSON) %s ORDER BY 1",
+							 range_select(range, expression, -1));
+
+	return strstr(source_row(source, source_isolate(NULL, explain))[0],
+				  "\"Node Type\": \"Sort\"") == NULL;
 }
 
 bool

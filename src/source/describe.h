@@ -32,13 +32,14 @@ typedef struct RemoteRelation
 	Oid oid;
 	Oid parent;
 	char *name; /* qualified and quoted */
+	char *schema;
 	char *bare_name;
 	char kind;
 	bool readable; /* as a whole, which ctid, xmin and LOCK require */
 	bool is_heap;
 	int64 pages;
-	int64 bytes; /* with TOAST */
-	char *partition_constraint;
+	int64 bytes;				/* with TOAST */
+	char *partition_constraint; /* only if it is not readable */
 } RemoteRelation;
 
 typedef struct RemoteTable
@@ -58,6 +59,8 @@ extern List *describe_tables(Source *source, const List *names);
 extern RemoteColumn *describe_column(Jsonb *columns, const char *name);
 extern List *describe_sequences(Source *source, const List *names);
 extern List *describe_key(Source *source, const RemoteRelation *relation);
+extern bool describe_is_indexed(Source *source, const Range *range,
+								const char *expression);
 extern bool describe_has_primary_key(Source *source, const RemoteRelation *relation);
 extern bool describe_is_unique(Source *source, const RemoteRelation *relation,
 							   const List *columns);

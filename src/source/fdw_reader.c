@@ -6,6 +6,7 @@
 
 #include "compat.h"
 #include "source/foreign.h"
+#include "source/mysql.h"
 #include "source/reader.h"
 #include "util/names.h"
 #include "util/progress.h"
@@ -19,7 +20,7 @@ typedef struct FdwReader
 	Range range;
 	int64 limit;
 	int64 rows;
-	bool checks_count;
+	bool is_mysql;
 	int64 count_before;
 	Datum *values;
 	bool *nulls;
@@ -63,23 +64,15 @@ fdw_pushes_down(const Range *range)
 	return IsA(plan, ForeignScan) && plan->qual == NIL;
 }
 
-/*
- * mysql_fdw ends a scan without an error when the connection is killed or a BLOB
- * outgrows its buffer.  A table in use may grow meanwhile, so a retry also counts
- * beforehand, and settles for that many.
- */
-static void
-check_row_count(const FdwReader *reader)
+/* For a caller that wants no more rows, and has not seen the end. */
+void
+fdw_reader_close(Reader *base)
 {
-	int64 least = Min(reader->count_before, fdw_count(&reader->range));
+	FdwReader *reader = (FdwReader *) base;
 
-	if (reader->rows < least && reader->rows != reader->limit)
-		ereport(
-			ERROR, errcode(ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION),
-			errmsg("the wrapper returned " INT64_FORMAT " of " INT64_FORMAT " rows",
-				   reader->rows, least),
-			errhint("mysql_fdw stops silently at a lost connection, or at a BLOB over "
-					"8,192 bytes unless the foreign table sets max_blob_size."));
+	sql_end(reader->query);
+	if (reader->is_mysql)
+		mysql_check_zero_bytes(&reader->range, reader->format);
 }
 
 static HeapTuple
@@ -93,9 +86,9 @@ fdw_reader_next(Reader *base)
 
 	if (slot == NULL)
 	{
-		sql_end(reader->query);
-		if (reader->checks_count)
-			check_row_count(reader);
+		fdw_reader_close(base);
+		if (reader->is_mysql && reader->rows != reader->limit)
+			mysql_check_row_count(&reader->range, reader->rows, reader->count_before);
 		return NULL;
 	}
 
@@ -136,9 +129,8 @@ fdw_reader_open(Oid server, const RowFormat *format, const Range *range, int64 l
 	reader->format = format;
 	reader->range = *range;
 	reader->limit = limit;
-	reader->checks_count = foreign_wrapper(server) == WRAPPER_MYSQL;
-	reader->count_before =
-		reader->checks_count && is_retry ? fdw_count(range) : PG_INT64_MAX;
+	reader->is_mysql = foreign_wrapper(server) == WRAPPER_MYSQL;
+	reader->count_before = reader->is_mysql && is_retry ? fdw_count(range) : PG_INT64_MAX;
 	reader->values = palloc(sizeof(Datum) * format->desc->natts);
 	reader->nulls = palloc(sizeof(bool) * format->desc->natts);
 	reader->query = sql_begin(plan_portably(sql), sql, NULL, 0, 0);

@@ -90,34 +90,6 @@ foreign_check_server_usage(Oid server, const char *argument)
 				errhint("The argument \"%s\" needs USAGE on the server.", argument));
 }
 
-/* Under any other character set, MySQL sends "?" for what that one lacks. */
-void
-foreign_check_character_set(Relation foreign, Oid server_id)
-{
-	ForeignServer *server = GetForeignServer(server_id);
-	const char *charset = foreign_option(server->options, "character_set");
-
-	if (foreign_wrapper(server_id) != WRAPPER_MYSQL ||
-		(charset != NULL && pg_strcasecmp(charset, "utf8mb4") == 0))
-		return;
-
-	for (int i = 0; i < foreign->rd_att->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(foreign->rd_att, i);
-
-		if (!column->attisdropped && column->attlen == -1 &&
-			column->atttypid != NUMERICOID && column->atttypid != BYTEAOID)
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("server \"%s\" could garble the text in column \"%s\"",
-						   server->servername, NameStr(column->attname)),
-					errdetail("Unless its character_set is utf8mb4, characters such as "
-							  "emoji arrive as \"?\"."),
-					errhint("Run ALTER SERVER %s OPTIONS (%s character_set 'utf8mb4').",
-							quote_identifier(server->servername),
-							charset ? "SET" : "ADD"));
-	}
-}
-
 /* Always in quotes: the source's keywords are not this server's. */
 char *
 remote_quote(const char *name)

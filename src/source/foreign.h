@@ -24,7 +24,6 @@ extern char *foreign_remote_column(Relation foreign, int attnum);
 
 extern void foreign_check_readable(Oid relid);
 extern void foreign_check_server_usage(Oid server, const char *argument);
-extern void foreign_check_character_set(Relation foreign, Oid server);
 
 extern char *remote_quote(const char *name);
 
