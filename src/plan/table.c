@@ -142,10 +142,11 @@ plan_filter(JobTable *table, const Splitter *splitter)
 		table->filter = filter_fold(mapping->foreign, options->filter);
 	sent = filter_place(mapping, splitter->source, &table->local_filter);
 	if (table->local_filter != NULL)
-		ereport(NOTICE,
-				errmsg("filter %s cannot run on the source of %s", table->local_filter,
-					   table->source_name),
-				errdetail("All rows are fetched, and filtered here."));
+		ereport(
+			NOTICE,
+			errmsg("filter %s cannot run on the source of %s", table->local_filter,
+				   table->source_name),
+			errdetail("The rows that it rules out are fetched too, and dropped here."));
 	return sent;
 }
 
@@ -281,7 +282,8 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 
 /*
  * Does a unique index on the source rule out a repeated key, so that looking for
- * one can be spared?  Conversion or a looser collation could make two keys one.
+ * one can be spared?  Conversion, a looser collation or NULLS NOT DISTINCT could make
+ * two keys one.
  */
 bool
 plan_key_is_unique(const Job *job, const JobTable *table, Source *source,
@@ -305,8 +307,8 @@ plan_key_is_unique(const Job *job, const JobTable *table, Source *source,
 		RemoteColumn *origin =
 			mapping_remote_column(mapping, mapping->sources[lfirst_int(cell) - 1]);
 
-		if (origin->type < FirstGenbkiObjectId && origin->type == column->atttypid &&
-			origin->typmod == column->atttypmod &&
+		if (column->attnotnull && origin->type < FirstGenbkiObjectId &&
+			origin->type == column->atttypid && origin->typmod == column->atttypmod &&
 			(!OidIsValid(column->attcollation) ||
 			 get_collation_isdeterministic(column->attcollation)))
 			columns = lappend(columns, origin->name);

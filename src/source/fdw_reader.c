@@ -1,8 +1,13 @@
 /*
  * fdw_reader.c
  *		The transport "fdw": a scan of the foreign table, through its wrapper.
+ *
+ * The caller may have a subtransaction open between rows.  The scan outlasts that, so
+ * it runs under the resource owner that it began with.
  */
 #include "postgres.h"
+
+#include "utils/resowner.h"
 
 #include "compat.h"
 #include "source/foreign.h"
@@ -17,6 +22,7 @@ typedef struct FdwReader
 	Reader base;
 	const RowFormat *format;
 	QueryDesc *query;
+	ResourceOwner owner;
 	Range range;
 	int64 limit;
 	int64 rows;
@@ -69,8 +75,11 @@ void
 fdw_reader_close(Reader *base)
 {
 	FdwReader *reader = (FdwReader *) base;
+	ResourceOwner caller = CurrentResourceOwner;
 
+	CurrentResourceOwner = reader->owner;
 	sql_end(reader->query);
+	CurrentResourceOwner = caller;
 	if (reader->is_mysql)
 		mysql_check_zero_bytes(&reader->range, reader->format);
 }
@@ -79,11 +88,15 @@ static HeapTuple
 fdw_reader_next(Reader *base)
 {
 	FdwReader *reader = (FdwReader *) base;
-	TupleTableSlot *slot = sql_next(reader->query);
+	ResourceOwner caller = CurrentResourceOwner;
+	TupleTableSlot *slot;
 	TupleDesc desc = reader->format->desc;
 	MemoryContext old;
 	HeapTuple tuple;
 
+	CurrentResourceOwner = reader->owner;
+	slot = sql_next(reader->query);
+	CurrentResourceOwner = caller;
 	if (slot == NULL)
 	{
 		fdw_reader_close(base);
@@ -127,6 +140,7 @@ fdw_reader_open(Oid server, const RowFormat *format, const Range *range, int64 l
 
 	reader->base.next = fdw_reader_next;
 	reader->format = format;
+	reader->owner = CurrentResourceOwner;
 	reader->range = *range;
 	reader->limit = limit;
 	reader->is_mysql = foreign_wrapper(server) == WRAPPER_MYSQL;
