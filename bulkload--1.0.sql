@@ -69,6 +69,7 @@ CREATE TABLE bulkload.job_table (
     target_print    text,
     index_print     text,
     file_print      text,
+    mapping_print   text,                   -- the foreign table's columns, for incremental
     provable        boolean NOT NULL DEFAULT false,
     lockable        boolean NOT NULL DEFAULT false,
     key_is_unique   boolean NOT NULL DEFAULT false, -- the source vouches for it

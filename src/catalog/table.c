@@ -51,6 +51,7 @@ table_from_row(const Row *row)
 	table->target_print = row_text(row, "target_print");
 	table->index_print = row_text(row, "index_print");
 	table->file_print = row_text(row, "file_print");
+	table->mapping_print = row_text(row, "mapping_print");
 	table->local_filter = row_text(row, "local_filter");
 	table->remote_name = row_text(row, "remote_name");
 	table->lockable = row_bool(row, "lockable");
@@ -104,7 +105,7 @@ table_save(const JobTable *table)
 		"     baseline_job = nullif($17, 0), source_sequences = $18, sequences = $19,"
 		"     indivisible = $20, apply_group = $21, note = $22, local_filter = $23,"
 		"     index_print = $24, file_print = $25, lockable = $26,"
-		"     key_is_unique = $27, foreign_keys = $28,"
+		"     key_is_unique = $27, foreign_keys = $28, mapping_print = $29,"
 		"     holds_target = holds_target AND $5 <> 'skipped'"
 		" WHERE job_id = $1 AND table_no = $2",
 		arg_int(table->job_id), arg_int(table->number), arg_oid(table->target),
@@ -119,7 +120,7 @@ table_save(const JobTable *table)
 		arg_int(table->apply_group), arg_text(table->note), arg_text(table->local_filter),
 		arg_text(table->index_print), arg_text(table->file_print),
 		arg_bool(table->lockable), arg_bool(table->key_is_unique),
-		arg_json(table->foreign_keys));
+		arg_json(table->foreign_keys), arg_text(table->mapping_print));
 }
 
 JobTable *
@@ -191,6 +192,17 @@ table_last_complete(const Job *job, const JobTable *table)
 		" ORDER BY t.job_id DESC LIMIT 1",
 		arg_oid(table->target), arg_int(job->id), arg_json(job->arguments),
 		arg_oid(job->owner)));
+}
+
+/* The job's table with that name on the same server, or NULL. */
+JobTable *
+table_sibling(const JobTable *table, const char *remote_name)
+{
+	return table_from_row(catalog_row(
+		"SELECT * FROM bulkload.job_table"
+		" WHERE job_id = $1 AND server = $2 AND remote_name = $3"
+		"   AND step <> 'skipped'",
+		arg_int(table->job_id), arg_oid(table->server), arg_text(remote_name)));
 }
 
 /* The target of the job's table with that name on the same server, or InvalidOid. */

@@ -74,6 +74,7 @@ typedef struct JobTable
 	char *target_print;
 	char *index_print;
 	char *file_print;
+	char *mapping_print;
 	bool provable;
 	bool lockable;
 	int64 baseline_job; /* 0 for none */
@@ -97,6 +98,7 @@ extern char *table_target_name(const JobTable *table);
 
 extern int64 table_holder(const JobTable *table);
 extern JobTable *table_last_complete(const Job *job, const JobTable *table);
+extern JobTable *table_sibling(const JobTable *table, const char *remote_name);
 extern Oid table_target_for(const JobTable *sibling, const char *remote_name);
 extern List *table_list_dropped(void);
 extern Step table_earliest_step(int64 job_id);

@@ -17,6 +17,7 @@
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
+#include "storage/ipc.h"
 #include "storage/latch.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
@@ -141,10 +142,18 @@ watch_function(FmgrHookEventType event, FmgrInfo *function, Datum *private)
 		progress_beat();
 }
 
+/* The sampler reads MyBEEntry and our slot, which are both given up on the way out. */
+static void
+stop_sampling(int code, Datum argument)
+{
+	disable_all_timeouts(false);
+}
+
 void
 progress_attach(Progress *progress)
 {
 	own = progress;
+	before_shmem_exit(stop_sampling, 0);
 	next_needs_fmgr_hook = needs_fmgr_hook;
 	needs_fmgr_hook = function_may_loop;
 	next_fmgr_hook = fmgr_hook;

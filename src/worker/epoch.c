@@ -131,7 +131,8 @@ renew_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *
 
 /*
  * What LOCK cannot take, or did not reach because the snapshot shows other
- * partitions, is locked by touching it.  Returns whether there was any.
+ * partitions, is locked by touching it; so are the materialized views under a
+ * view.  Returns whether there was any.
  */
 static bool
 lock_the_rest(Source *source, const List *tables, const List *remotes)
@@ -147,7 +148,8 @@ lock_the_rest(Source *source, const List *tables, const List *remotes)
 				touches = lappend(touches, psprintf("LOCK ONLY %s IN ACCESS SHARE MODE",
 													relation->name));
 			else if (!OidIsValid(relation->parent) &&
-					 !((JobTable *) lfirst(table))->lockable)
+					 (!((JobTable *) lfirst(table))->lockable ||
+					  relation->kind == RELKIND_VIEW))
 				touches =
 					lappend(touches, psprintf("SELECT FROM %s LIMIT 0", relation->name));
 	if (touches != NIL)

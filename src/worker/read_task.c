@@ -79,7 +79,7 @@ reserve_quota(const JobTable *table, Task *task, const Range *range, int64 max_r
 
 	if (task->quota >= 0)
 		return task->quota;
-	if (rows > 0 && table->split != SPLIT_NONE)
+	if (rows > 0 && table->transport != TRANSPORT_FDW && table->local_filter == NULL)
 	{
 		char *count =
 			psprintf("SELECT count(*) FROM (%s) AS batch", range_select(range, "", rows));
@@ -124,9 +124,19 @@ read_batch(const Job *job, const JobTable *table, Task *task, const Range *range
 	if (table->transport != TRANSPORT_FDW)
 		(void) worker_source(table);
 	progress_activity("reading %s", table->source_name);
-	reader = open_reader(table, task, &plan->format, range, limit);
+	reader =
+		open_reader(table, task, &plan->format, range, table->local_filter ? -1 : limit);
 	load_batch(job, table, task, plan, mode_publishes(job->mode) ? mapping->target : NULL,
 			   reader);
+
+	/* The loader has stopped in mid-stream; only hanging up ends a COPY at once. */
+	if (table->local_filter != NULL && task->rows_loaded == limit)
+	{
+		if (table->transport == TRANSPORT_FDW)
+			fdw_reader_close(reader);
+		else
+			process_disconnect();
+	}
 
 	AtEOXact_GUC(false, level);
 	mapping_close(mapping);
