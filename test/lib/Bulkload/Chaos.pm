@@ -183,7 +183,7 @@ sub _check ($self, $round)
 	$self->pair->sound_ok;
 	ok($self->pair->target->poll_query_until($self->pair->name, <<~'SQL'), 'nothing is left on the target');
 		SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type IN ('bulkload leader', 'bulkload worker'))
-		   AND NOT EXISTS (SELECT FROM pg_class WHERE relnamespace = 'bulkload_work'::regnamespace)
+		   AND NOT EXISTS (SELECT FROM pg_class WHERE relname ~ '^job\d+_')
 		   AND NOT EXISTS (SELECT FROM bulkload.work_table)
 		   AND NOT EXISTS (SELECT FROM bulkload.extent)
 		SQL

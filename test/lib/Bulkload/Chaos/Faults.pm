@@ -91,7 +91,7 @@ sub _stop ($side, $mode)
 # Maintenance may give up on a lock, or find a work table gone, as it might in real life.
 sub _maintain ($chaos, $side, $sql)
 {
-	$chaos->sql($side, "SET lock_timeout = '4s'; $sql", qr/lock timeout|deadlock detected|"bulkload_work\..* does not exist/);
+	$chaos->sql($side, "SET lock_timeout = '4s'; $sql", qr/lock timeout|deadlock detected|_work\d*" does not exist/);
 	return 1;
 }
 

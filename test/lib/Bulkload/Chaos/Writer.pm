@@ -27,6 +27,7 @@ sub revive
 	return if $self->{pid} && !waitpid $self->{pid}, WNOHANG;
 	$self->{pid} = fork // die "cannot fork: $!\n";
 	return if $self->{pid};
+	local $ENV{PGAPPNAME} = 'pgbench';
 	exec qw(pgbench --no-vacuum --client=2 --rate=40 --latency-limit=200 --time=600), "--file=$self->{script}",
 	  $self->{node}->connstr($self->{database})
 	  or _exit(1);
