@@ -207,7 +207,9 @@ shared_capacity(void)
 		const PGPROC *proc = &ProcGlobal->allProcs[i];
 		bool is_ours = false;
 
-		if (proc->pid == 0 || proc->procgloballist != &ProcGlobal->bgworkerFreeProcs)
+		/* On 15 the pid outlives its process; the latch's owner does not. */
+		if (proc->procLatch.owner_pid == 0 ||
+			proc->procgloballist != &ProcGlobal->bgworkerFreeProcs)
 			continue;
 		foreach_process (process)
 			is_ours |= process->role != ROLE_NONE && process->pid == proc->pid &&
