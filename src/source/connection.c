@@ -81,7 +81,7 @@ report_error(const Source *source, int sqlstate)
 	/* Poolers call whatever ends a session a protocol violation. */
 	if (strcmp(s, "08P01") == 0 && (severity == NULL || strcmp(severity, "ERROR") != 0))
 		sqlstate = ERRCODE_CONNECTION_FAILURE;
-	else if (strcmp(s, "55P03") == 0 && IsBackgroundWorker)
+	else if (strcmp(s, "55P03") == 0 && AmBackgroundWorkerProcess())
 		sqlstate = ERRCODE_SOURCE_LOCKED;
 	else if (sqlstate == 0)
 		sqlstate = MAKE_SQLSTATE(s[0], s[1], s[2], s[3], s[4]);
