@@ -7,11 +7,13 @@
 #include "access/xlog.h"
 #include "catalog/namespace.h"
 #include "tcop/utility.h"
+#include "utils/guc.h"
 
 #include "api/access.h"
 #include "catalog/store.h"
 #include "catalog/task.h"
 #include "compat.h"
+#include "util/sql.h"
 #include "worker/registry.h"
 
 void
@@ -33,6 +35,19 @@ access_require_writable(const char *function)
 {
 	access_require_supervisor();
 	PreventCommandIfReadOnly(function);
+}
+
+/*
+ * Names are stored and compared as text, so they must be quoted as the workers do it.
+ * Returns the level to give AtEOXact_GUC().
+ */
+int
+access_quote_plainly(void)
+{
+	int level = NewGUCNestLevel();
+
+	scope_set("quote_all_identifiers", "off");
+	return level;
 }
 
 void

@@ -11,6 +11,7 @@
 
 extern void access_require_supervisor(void);
 extern void access_require_writable(const char *function);
+extern int access_quote_plainly(void);
 extern void access_check_job(const Job *job);
 extern Job *access_job(FunctionCallInfo fcinfo);
 extern Job *access_take_job(const Job *job);

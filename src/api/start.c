@@ -238,6 +238,7 @@ bulkload_start(PG_FUNCTION_ARGS)
 	MemoryContext planning = AllocSetContextCreate(CurrentMemoryContext, "bulkload start",
 												   ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(planning);
+	int guc_level = access_quote_plainly();
 	Request *request;
 	LoadMode mode;
 	Call call;
@@ -261,6 +262,7 @@ bulkload_start(PG_FUNCTION_ARGS)
 				 job->id :
 				 start_job(request, &call, mode);
 
+	AtEOXact_GUC(true, guc_level);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(planning);
 	PG_RETURN_INT64(job_id);

@@ -9,8 +9,10 @@
  */
 #include "postgres.h"
 
+#include "mb/pg_wchar.h"
 #include "parser/parse_coerce.h"
 #include "utils/builtins.h"
+#include "utils/numeric.h"
 
 #include "api/visit.h"
 #include "compat.h"
@@ -26,6 +28,7 @@ PG_FUNCTION_INFO_V1(bulkload_verify);
 
 #define BUCKETS 4096
 #define BUCKETS_SHOWN 3
+#define BYTES_SHOWN 60 /* of each key or row */
 
 typedef struct Side
 {
@@ -105,12 +108,13 @@ differences(List *source, List *target)
 	return differing;
 }
 
+/* In our encoding, to which the source converts just as it did for the load. */
 static char *
 hash_of(const List *values)
 {
 	return psprintf(
-		"('x' || left(md5(convert_to(ROW(%s)::text, 'UTF8')), 15))::bit(60)::int8",
-		names_join(values, ", "));
+		"('x' || left(md5(convert_to(ROW(%s)::text, '%s')), 15))::bit(60)::int8",
+		names_join(values, ", "), GetDatabaseEncodingName());
 }
 
 static char *
@@ -162,22 +166,41 @@ compare_numbers(const ListCell *left, const ListCell *right)
 	return a < b ? -1 : a > b;
 }
 
+/* Where the bucket, or one after it, begins.  That may be beyond bigint. */
+static char *
+bucket_edge(const Comparison *comparison, const char *bucket, int after)
+{
+	Numeric number = numeric_add_opt_error(int64_to_numeric(pg_strtoint64(bucket)),
+										   int64_to_numeric(after), NULL);
+
+	return numeric_normalize(
+		numeric_mul_opt_error(number, int64_to_numeric(comparison->width), NULL));
+}
+
 static char *
 describe_difference(const Comparison *comparison, List *buckets)
 {
 	const char *key = comparison->key_names ? linitial(comparison->key_names) : NULL;
 	List *shown, *rows;
+	ListCell *cell;
 	char *where = "";
 
 	list_sort(buckets, compare_numbers);
 	shown = list_truncate(list_copy(buckets), BUCKETS_SHOWN);
 	rows = differences(fetch_rows(comparison, &comparison->sides[0], shown),
 					   fetch_rows(comparison, &comparison->sides[1], shown));
+	foreach (cell, rows)
+	{
+		char *row = lfirst(cell);
+		int length = pg_mbcliplen(row, (int) strlen(row), BYTES_SHOWN);
+
+		if (row[length] != '\0')
+			lfirst(cell) = psprintf("%.*s...", length, row);
+	}
 	if (comparison->width > 0)
-		where =
-			psprintf(" in the range %s >= %.0f AND %s < %.0f", key,
-					 strtod(linitial(buckets), NULL) * (double) comparison->width, key,
-					 (strtod(llast(buckets), NULL) + 1) * (double) comparison->width);
+		where = psprintf(" in the range %s >= %s AND %s < %s", key,
+						 bucket_edge(comparison, linitial(buckets), 0), key,
+						 bucket_edge(comparison, llast(buckets), 1));
 	return psprintf("rows differ%s, %s %s%s", where,
 					list_length(buckets) > BUCKETS_SHOWN ? "among them" : "namely",
 					key ? psprintf("(%s) = ", names_join(comparison->key_names, ", ")) :
@@ -274,7 +297,7 @@ source_side(const Mapping *mapping, Source *source)
 	RemoteTable *remote;
 
 	if (source != NULL && table->filter != NULL)
-		sent = filter_divide(mapping, &local);
+		sent = filter_place(mapping, source, &local);
 	if (source == NULL || local != NULL)
 		return (Side){NULL, range_of(table->source_name, table->filter)};
 
@@ -289,22 +312,34 @@ source_side(const Mapping *mapping, Source *source)
 			sent)};
 }
 
+/* Without counts if "rows" is NULL. */
+static void
+put_result(ReturnSetInfo *result, const char *target, const int64 *rows,
+		   const char *detail)
+{
+	Datum values[] = {CStringGetTextDatum(target), Int64GetDatum(rows ? rows[0] : 0),
+					  Int64GetDatum(rows ? rows[1] : 0), BoolGetDatum(detail == NULL),
+					  CStringGetTextDatum(detail ? detail : "")};
+	bool nulls[] = {false, rows == NULL, rows == NULL, false, detail == NULL};
+
+	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+}
+
 static void
 verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInfo *result)
 {
 	Comparison comparison = {job};
-	Datum values[5];
-	bool nulls[lengthof(values)] = {false};
 	Mapping *mapping;
 	int64 rows[2];
 	List *buckets;
 
 	if (get_rel_name(table->target) == NULL ||
 		strcmp(relation_name(table->target), table_target_name(table)) != 0)
-		ereport(
-			ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-			errmsg("target %s does not exist", table_target_name(table)),
-			errhint("It is not published yet, or has been dropped or renamed since."));
+	{
+		put_result(result, table_target_name(table), NULL,
+				   "the target is not published yet, or has been dropped or renamed");
+		return;
+	}
 
 	mapping = mapping_open(job, table);
 	comparison.sides[0] = source_side(mapping, source);
@@ -322,14 +357,8 @@ verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInf
 	buckets =
 		differences(buckets, fetch_buckets(&comparison, &comparison.sides[1], &rows[1]));
 
-	values[0] = CStringGetTextDatum(relation_label(table->target));
-	values[1] = Int64GetDatum(rows[0]);
-	values[2] = Int64GetDatum(rows[1]);
-	values[3] = BoolGetDatum(buckets == NIL);
-	values[4] = buckets ? CStringGetTextDatum(describe_difference(&comparison, buckets)) :
-						  (Datum) 0;
-	nulls[4] = buckets == NIL;
-	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+	put_result(result, relation_label(table->target), rows,
+			   buckets ? describe_difference(&comparison, buckets) : NULL);
 }
 
 Datum

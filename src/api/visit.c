@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "foreign/foreign.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "api/access.h"
@@ -35,6 +36,7 @@ visit_tables(FunctionCallInfo fcinfo, const char *purpose, TableVisitor *visitor
 	Job *job = access_job(fcinfo);
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "bulkload visit",
 												  ALLOCSET_DEFAULT_SIZES);
+	int guc_level = access_quote_plainly();
 	List *sources = NIL;
 
 	InitMaterializedSRF(fcinfo, 0);
@@ -62,5 +64,6 @@ visit_tables(FunctionCallInfo fcinfo, const char *purpose, TableVisitor *visitor
 	}
 	foreach_ptr (Source, source, sources)
 		source_close(source);
+	AtEOXact_GUC(true, guc_level);
 	PG_RETURN_VOID();
 }

@@ -86,13 +86,36 @@ option_in_range(const char *name, int64 value, int64 least, int64 most)
 	return value;
 }
 
+/* "per_table" can hold any JSON where a function's argument has a type. */
+static char *
+option_text(Jsonb *options, const char *name)
+{
+	JsonbValue *value = json_get(options, name);
+
+	if (value != NULL && value->type == jbvBinary)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value %s for \"%s\"", json_scalar_text(value), name),
+				errhint("Give a single value."));
+	return json_scalar_text(value);
+}
+
 /* -1 if it is not given. */
 int64
 option_number(Jsonb *arguments, const char *name, int64 least, int64 most)
 {
-	if (json_get(arguments, name) == NULL)
+	char *text = option_text(arguments, name);
+	char *end;
+	int64 value;
+
+	if (text == NULL)
 		return -1;
-	return option_in_range(name, json_int(arguments, name, 0), least, most);
+	errno = 0;
+	value = strtoi64(text, &end, 10);
+	if (errno != 0 || end == text || *end != '\0')
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value \"%s\" for \"%s\"", text, name),
+				errhint("Give a whole number."));
+	return option_in_range(name, value, least, most);
 }
 
 static void
@@ -218,24 +241,24 @@ options_parse(Jsonb *json)
 {
 	Options *options = palloc(sizeof(Options));
 
-	options->target = json_text(json, "target");
-	options->target_schema = json_text(json, "target_schema");
+	options->target = option_text(json, "target");
+	options->target_schema = option_text(json, "target_schema");
 	options->workers = (int) option_number(json, "workers", 1, MAX_WORKERS);
-	options->split = option_choice("split", split_names, json_text(json, "split"));
+	options->split = option_choice("split", split_names, option_text(json, "split"));
 	options->split_columns = string_array(json, "split_columns");
 	options->boundaries = parse_boundaries(json);
 	options->partitions = string_array(json, "partitions");
 	options->segment_rows = option_number(json, "segment_rows", 1, PG_INT64_MAX);
-	options->filter = json_text(json, "filter");
+	options->filter = option_text(json, "filter");
 	options->max_rows = option_number(json, "max_rows", 0, PG_INT64_MAX);
 	options->key = string_array(json, "key");
-	options->merge_clauses = json_text(json, "merge_clauses");
+	options->merge_clauses = option_text(json, "merge_clauses");
 	options->incremental = json_bool(json, "incremental");
 	options->max_errors = option_number(json, "max_errors", 0, PG_INT64_MAX);
 	options->transport =
-		option_choice("transport", transport_names, json_text(json, "transport"));
+		option_choice("transport", transport_names, option_text(json, "transport"));
 	options->compression = compression_names[option_choice(
-		"compression", compression_names, json_text(json, "compression"))];
+		"compression", compression_names, option_text(json, "compression"))];
 	options->without = json_keys(json_child(json, "without"));
 
 	check_together(options);

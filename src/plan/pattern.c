@@ -105,6 +105,23 @@ parse_pattern(const char **cursor, const char *whole)
 	return pattern;
 }
 
+static void
+check_regex(const Part *part, const char *whole)
+{
+	pg_wchar *wide = palloc(sizeof(pg_wchar) * (part->regex.len + 1));
+	int length = pg_mb2wchar_with_len(part->regex.data, wide, part->regex.len);
+	char problem[100];
+	regex_t regex;
+	int result = pg_regcomp(&regex, wide, length, REG_ADVANCED, DEFAULT_COLLATION_OID);
+
+	if (result != REG_OKAY)
+	{
+		pg_regerror(result, &regex, problem, sizeof(problem));
+		report_bad_pattern(whole, psprintf("As a regular expression: %s.", problem));
+	}
+	pg_regfree(&regex);
+}
+
 static List *
 parse_patterns(const char *text)
 {
@@ -113,6 +130,9 @@ parse_patterns(const char *text)
 	for (const char *cursor = text;; cursor++)
 	{
 		Pattern *pattern = parse_pattern(&cursor, text);
+
+		for (int i = 0; pattern->has_wildcards && i < pattern->part_count; i++)
+			check_regex(&pattern->parts[i], text);
 
 		/* A stray comma does no harm. */
 		if (pattern->part_count > 1 || pattern->parts[0].regex.len > 0)
@@ -251,20 +271,19 @@ pattern_find_sources(const char *text)
 	return sorted_once_each(found);
 }
 
-/* Those of the matches that "text" names, in any schema; *unmatched is one that names
- * none. */
+/* The matches that "text" names, in any schema; *unmatched gets its idle patterns. */
 List *
-pattern_select(const List *matches, const char *text, char **unmatched)
+pattern_select(const List *matches, const char *text, List **unmatched)
 {
 	List *found = NIL;
 
-	*unmatched = NULL;
+	*unmatched = NIL;
 	foreach_ptr (Pattern, pattern, parse_patterns(text))
 	{
 		List *selected = select_leniently(pattern, matches, false);
 
 		if (selected == NIL)
-			*unmatched = pattern->text;
+			*unmatched = lappend(*unmatched, pattern->text);
 		found = list_concat(found, selected);
 	}
 	return sorted_once_each(found);

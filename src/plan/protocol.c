@@ -21,6 +21,8 @@ check_kind(const JobTable *table)
 	const char *name = table_target_name(table);
 	char kind = get_rel_relkind(table->target);
 
+	if (kind == '\0')
+		return; /* dropped, as target_inspect() will say */
 	if (table->target == table->source)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("%s would be its own target", name),
@@ -32,7 +34,7 @@ check_kind(const JobTable *table)
 			errhint("Name another with \"target\", or leave it out with \"exclude\"."));
 	if (get_rel_persistence(table->target) == RELPERSISTENCE_TEMP)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("target %s is a temporary table", name),
+				errmsg("target %s is a temporary table", relation_label(table->target)),
 				errhint("Workers cannot see it; use an unlogged table."));
 	if (IsCatalogRelationOid(table->target) ||
 		strcmp(table->target_schema, "bulkload_work") == 0 ||
@@ -73,6 +75,13 @@ plan_check_target(const Job *job, const JobTable *table, bool indexes_too)
 	if (!mode_publishes(job->mode))
 		return facts;
 	target_check_owner(facts, table->target);
+
+	/* Who renames a table away means to keep its rows. */
+	if (!table->creates_target &&
+		strcmp(relation_name(table->target), table_target_name(table)) != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("target %s was renamed during the load", table_target_name(table)),
+				errhint("Give it its name back and resume the job, or cancel the job."));
 	if (strcmp(facts->layout_print, table->target_print) != 0 || facts->unreachable ||
 		(table->direct && facts->needs_sql != NULL) ||
 		(indexes_too && strcmp(facts->index_print, table->index_print) != 0))
@@ -103,7 +112,7 @@ plan_protocol(const Job *job, JobTable *table)
 			ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 					errmsg("target %s does not exist", table_target_name(table)),
 					errhint("Name it with \"target\" or \"target_schema\"."));
-		draft_check_rights(table->target_schema);
+		draft_check_place(table->target_schema, table->target_name);
 		table->target = InvalidOid;
 		if (mode_publishes(job->mode))
 			return explain(table, target_schema_needs_sql(
@@ -112,8 +121,8 @@ plan_protocol(const Job *job, JobTable *table)
 		return live;
 	}
 
-	facts = target_inspect(table->target);
 	check_kind(table);
+	facts = target_inspect(table->target);
 	plan_note_target(table, facts);
 	table->direct = false;
 	if (facts->unreachable != NULL)

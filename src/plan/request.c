@@ -213,14 +213,14 @@ apply_per_table(const List *matches, const List *tables, Jsonb *per_table)
 		foreach_ptr (char, pattern, json_keys(per_table))
 		{
 			Jsonb *entry = per_table_entry(per_table, pattern);
-			char *unmatched;
+			List *unmatched;
 			List *selected = pattern_select(matches, pattern, &unmatched);
 			int position = 0;
 
-			if (unmatched != NULL)
+			if (unmatched != NIL)
 				ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 						errmsg("\"%s\" in \"per_table\" matches no source of this job",
-							   unmatched),
+							   (char *) linitial(unmatched)),
 						errhint("Its keys are names or patterns of foreign tables."));
 			if ((list_length(selected) == 1) != singles)
 				continue;
@@ -239,7 +239,7 @@ apply_per_table(const List *matches, const List *tables, Jsonb *per_table)
 static List *
 apply_exclude(Request *request, List *matches, const char *exclude)
 {
-	char *unmatched;
+	List *unmatched;
 
 	if (exclude == NULL || exclude[strspn(exclude, " ")] == '\0')
 		return matches;
@@ -248,9 +248,9 @@ apply_exclude(Request *request, List *matches, const char *exclude)
 		request->excluded = lappend_oid(request->excluded, match->relid);
 		matches = list_delete_ptr(matches, match);
 	}
-	if (unmatched != NULL)
+	foreach_ptr (char, pattern, unmatched)
 		ereport(WARNING,
-				errmsg("\"%s\" in \"exclude\" matches no source of this job", unmatched));
+				errmsg("\"%s\" in \"exclude\" matches no source of this job", pattern));
 	if (matches == NIL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"exclude\" leaves no table to load"), errhint("Exclude less."));

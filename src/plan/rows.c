@@ -14,12 +14,12 @@
 #include "catalog/pg_type.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
-#include "parser/parse_collate.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
 #include "plan/columns.h"
+#include "plan/convert.h"
 #include "plan/filter.h"
 #include "util/json.h"
 
@@ -37,10 +37,11 @@ is_portable_builtin(Oid type)
 {
 	Oid element = get_element_type(type);
 
-	/* These hold OIDs, lack a binary form, or do not read back all that they write. */
+	/* These hold OIDs, lack a binary form, do not read back all that they write, or
+	 * gain codes from release to release. */
 	if (type == INT2VECTOROID || type == OIDVECTOROID || type == XMLOID ||
 		type == ACLITEMOID || type == TSQUERYOID || type == GTSVECTOROID ||
-		type_is_rowtype(type) ||
+		type == JSONPATHOID || type_is_rowtype(type) ||
 		(type != OIDOID && IsBinaryCoercible(type, OIDOID) && type != INT4OID))
 		return false;
 	return !OidIsValid(element) || is_portable_builtin(element);
@@ -89,19 +90,6 @@ compresses_alike(const RemoteColumn *remote, Form_pg_attribute stored)
 			stored->attstorage != TYPSTORAGE_PLAIN);
 }
 
-static Expr *
-convert_through_text(Expr *value, Oid type)
-{
-	CoerceViaIO *conversion = makeNode(CoerceViaIO);
-
-	conversion->arg = value;
-	conversion->resulttype = type;
-	conversion->resultcollid = get_typcollation(type);
-	conversion->coerceformat = COERCE_IMPLICIT_CAST;
-	conversion->location = -1;
-	return (Expr *) conversion;
-}
-
 static Form_pg_attribute
 add_input(Builder *builder, const char *name, Oid type, int32 typmod)
 {
@@ -139,8 +127,8 @@ fetch_column(Builder *builder, int attnum, Form_pg_attribute stored)
 
 	if (!as_is && type != TEXTOID)
 	{
-		value = convert_through_text(value, type);
-		((CoerceViaIO *) value)->resultcollid = declared->attcollation;
+		value = convert_through_text(value, type, declared->attcollation,
+									 mode_publishes(builder->mapping->mode));
 		builder->plan->reads_money_as_text |= type == MONEYOID ||
 											  OidIsValid(get_element_type(type)) ||
 											  type_is_rowtype(type);
@@ -148,19 +136,13 @@ fetch_column(Builder *builder, int attnum, Form_pg_attribute stored)
 	return builder->fetched[attnum - 1] = value;
 }
 
-/* By the assignment cast, else through text. */
+/* A copy keeps what NOT VALID constraints would refuse; the other modes write new rows.
+ */
 static Expr *
-convert(Expr *value, Form_pg_attribute stored)
+convert(const Builder *builder, Expr *value, Form_pg_attribute stored)
 {
-	Node *cast = coerce_to_target_type(NULL, (Node *) value, exprType((Node *) value),
-									   stored->atttypid, stored->atttypmod,
-									   COERCION_ASSIGNMENT, COERCE_IMPLICIT_CAST, -1);
-
-	if (cast == NULL)
-		return convert(convert_through_text(value, getBaseType(stored->atttypid)),
-					   stored);
-	assign_expr_collations(NULL, cast);
-	return (Expr *) cast;
+	return convert_value(value, stored->atttypid, stored->atttypmod,
+						 mode_publishes(builder->mapping->mode));
 }
 
 /* The rows will be published as they are: all of the target's columns. */
@@ -178,8 +160,8 @@ plan_whole_rows(Builder *builder)
 
 		if (mapping->sources[i] != 0 && !generated)
 		{
-			recipe->values[i] =
-				convert(fetch_column(builder, mapping->sources[i], stored), stored);
+			recipe->values[i] = convert(
+				builder, fetch_column(builder, mapping->sources[i], stored), stored);
 			continue;
 		}
 		add_input(builder, "", TEXTOID, -1)->attisdropped = true;
@@ -188,6 +170,7 @@ plan_whole_rows(Builder *builder)
 		if (recipe->values[i] == NULL && !stored->attisdropped && !generated &&
 			get_typtype(stored->atttypid) == TYPTYPE_DOMAIN)
 			recipe->values[i] = convert(
+				builder,
 				(Expr *) makeNullConst(getBaseType(stored->atttypid), -1, InvalidOid),
 				stored);
 	}
@@ -204,7 +187,8 @@ stage_column(Builder *builder, int attnum, Form_pg_attribute like, Oid type, int
 	TupleDescInitEntryCollation(recipe->output, position, like->attcollation);
 	stored = TupleDescAttr(recipe->output, position - 1);
 	stored->attcompression = like->attcompression;
-	recipe->values[position - 1] = convert(fetch_column(builder, attnum, stored), stored);
+	recipe->values[position - 1] =
+		convert(builder, fetch_column(builder, attnum, stored), stored);
 }
 
 /* The rows feed a statement: the columns that it reads, and no others. */

@@ -21,33 +21,44 @@ query(Source *source, const char *sql)
 	return source_query(source, source_isolate(NULL, sql));
 }
 
+/* A column's default just draws from the sequence that it owns, as that of a serial does.
+ */
+#define IS_SERIAL                                                                        \
+	"EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum"     \
+	"  AND pg_get_expr(adbin, adrelid) = format('nextval(''%%s''::regclass)', replace("  \
+	"    pg_get_serial_sequence(a.attrelid::regclass::text, a.attname), '''', '''''')))"
+
 static void
 fetch_columns(Source *source, const char *table, Blueprint *blueprint)
 {
 	List *rows = query(
 		source,
 		psprintf(
-			"SELECT a.attname, a.attidentity = '' AND s.seqrelid IS NOT NULL AND a.atthasdef,"
-			"       CASE WHEN a.attidentity <> '' THEN format("
-			"         'GENERATED %%s AS IDENTITY (START %%s INCREMENT %%s MINVALUE %%s"
-			" MAXVALUE %%s CACHE %%s%%s)',"
-			"         CASE a.attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END,"
-			"         s.seqstart, s.seqincrement, s.seqmin, s.seqmax, s.seqcache,"
-			"         CASE WHEN s.seqcycle THEN ' CYCLE' END) END"
+			"SELECT a.attname,"
+			"       EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid"
+			"               AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated),"
+			"       (SELECT format('START %%s INCREMENT %%s MINVALUE %%s MAXVALUE %%s CACHE %%s%%s',"
+			"                      seqstart, seqincrement, seqmin, seqmax, seqcache,"
+			"                      CASE WHEN seqcycle THEN ' CYCLE' END)"
+			"        WHERE seqrelid IS NOT NULL),"
+			"       seqtypid::regtype,"
+			"       CASE a.attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END"
 			" FROM pg_attribute a"
-			" JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass"
-			"  AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum"
-			"  AND d.classid = 'pg_class'::regclass"
-			" JOIN pg_sequence s ON s.seqrelid = d.objid"
-			" WHERE a.attrelid = %s",
+			" LEFT JOIN pg_sequence ON seqrelid ="
+			"   CASE WHEN a.attidentity <> '' OR (a.atthasdef AND " IS_SERIAL ")"
+			"        THEN pg_get_serial_sequence(a.attrelid::regclass::text, a.attname)::regclass END"
+			" WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped",
 			table));
 
 	foreach_ptr (SourceField, row, rows)
 		foreach_ptr (BlueprintColumn, column, blueprint->columns)
 			if (strcmp(column->remote_name, row[0]) == 0)
 			{
-				column->is_serial = field_is_true(row[1]);
-				column->identity = row[2];
+				/* The column of a NOT VALID not-null constraint may hold NULLs. */
+				column->not_null &= !field_is_true(row[1]);
+				column->sequence = row[2];
+				column->sequence_type = row[3];
+				column->identity = row[4];
 			}
 }
 
@@ -130,9 +141,16 @@ fetch_the_rest(Source *source, const char *table, Blueprint *blueprint)
 			"             concat(' REFERENCES ', k.confrelid::regclass) AS marker"
 			"        WHERE k.conrelid = c.oid AND k.conparentid = 0),"
 			"       concat_ws(', ',"
-			"         (SELECT 'defaults and generation expressions' FROM pg_attribute"
+			"         (SELECT 'defaults and generation expressions' FROM pg_attribute a"
 			"          WHERE attrelid = c.oid AND atthasdef AND NOT attisdropped"
-			"            AND pg_get_serial_sequence(c.oid::regclass::text, attname) IS NULL LIMIT 1),"
+			"            AND NOT " IS_SERIAL " LIMIT 1),"
+			"         (SELECT 'column storage and compression'"
+			"          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid"
+			"            AND (attstorage <> typstorage OR to_jsonb(a) ->> 'attcompression' <> '')"
+			"          LIMIT 1),"
+			"         CASE WHEN c.reltablespace <> 0 THEN 'tablespace' END,"
+			"         CASE WHEN c.relreplident IN ('f', 'i') THEN 'replica identity' END,"
+			"         CASE WHEN c.relhasrules AND c.relkind IN ('r', 'p') THEN 'rules' END,"
 			"         CASE WHEN c.relchecks > 0 THEN 'CHECK constraints' END,"
 			"         (SELECT 'triggers' FROM pg_trigger"
 			"          WHERE tgrelid = c.oid AND NOT tgisinternal LIMIT 1),"

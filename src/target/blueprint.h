@@ -17,8 +17,9 @@ typedef struct BlueprintColumn
 	char *remote_name;
 	char *type; /* with its COLLATE clause */
 	bool not_null;
-	bool is_serial;
-	char *identity; /* a GENERATED clause, or NULL */
+	char *sequence; /* the options of the one that it owns and draws from, or NULL */
+	char *sequence_type;
+	char *identity; /* ALWAYS or BY DEFAULT, or NULL */
 } BlueprintColumn;
 
 typedef struct BlueprintIndex

@@ -21,11 +21,14 @@
 #include "commands/defrem.h"
 #include "commands/schemacmds.h"
 #include "commands/tablecmds.h"
+#include "tcop/utility.h"
 #include "utils/builtins.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
 #include "target/draft.h"
+#include "target/inspect.h"
 #include "target/work_table.h"
 #include "util/fault.h"
 #include "util/json.h"
@@ -37,7 +40,7 @@ typedef struct Draft
 	Blueprint *blueprint;
 	const char *name;
 	const char *schema; /* the draft's own */
-	Oid final_schema;	/* invalid if that is missing too */
+	Oid schema_id;
 	bool keeps_names;
 } Draft;
 
@@ -47,10 +50,19 @@ typedef struct Command
 	const char *sql;
 } Command;
 
+static Oid
+type_named(const char *name, Oid schema)
+{
+	return GetSysCacheOid2(TYPENAMENSP, Anum_pg_type_oid, CStringGetDatum(name),
+						   ObjectIdGetDatum(schema));
+}
+
+/* May the current role create schema.name?  An array type would give way. */
 void
-draft_check_rights(const char *schema)
+draft_check_place(const char *schema, const char *name)
 {
 	Oid existing = get_namespace_oid(schema, true);
+	Oid type = type_named(name, existing);
 
 	if ((OidIsValid(existing) ?
 			 object_aclcheck(NamespaceRelationId, existing, GetUserId(), ACL_CREATE) :
@@ -64,6 +76,17 @@ draft_check_rights(const char *schema)
 		ereport(ERROR, errcode(ERRCODE_RESERVED_NAME),
 				errmsg("cannot create a target in system schema \"%s\"", schema),
 				errhint("Choose another with \"target_schema\"."));
+	if (OidIsValid(get_relname_relid(name, existing)))
+		ereport(
+			ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+			errmsg("%s was created during the load",
+				   quote_qualified_identifier(schema, name)),
+			errhint("Drop it and resume the job, or repeat the call to load into it."));
+	if (OidIsValid(type) && !OidIsValid(get_element_type(type)))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("target %s would have the name of a type",
+					   quote_qualified_identifier(schema, name)),
+				errhint("Name another with \"target\"."));
 }
 
 static void
@@ -98,20 +121,7 @@ leave_out(Draft *draft, char *failure)
 static bool
 can_keep_name(const Draft *draft, const char *name)
 {
-	return draft->keeps_names &&
-		   !OidIsValid(get_relname_relid(name, draft->final_schema));
-}
-
-static const char *
-serial_type(const BlueprintColumn *column)
-{
-	static const char *const types[][2] = {
-		{"smallint", "smallserial"}, {"integer", "serial"}, {"bigint", "bigserial"}};
-
-	for (size_t i = 0; column->is_serial && column->not_null && i < lengthof(types); i++)
-		if (strcmp(column->type, types[i][0]) == 0)
-			return types[i][1];
-	return column->type;
+	return draft->keeps_names && !OidIsValid(get_relname_relid(name, draft->schema_id));
 }
 
 static char *
@@ -127,9 +137,9 @@ create_tables(void *argument)
 	List *columns = NIL;
 
 	foreach_ptr (BlueprintColumn, column, draft->blueprint->columns)
-		columns = lappend(
-			columns, psprintf("%s %s%s", quote_identifier(column->remote_name),
-							  serial_type(column), column->not_null ? " NOT NULL" : ""));
+		columns =
+			lappend(columns, psprintf("%s %s%s", quote_identifier(column->remote_name),
+									  column->type, column->not_null ? " NOT NULL" : ""));
 
 	foreach_ptr (BlueprintTable, table, draft->blueprint->tables)
 	{
@@ -137,8 +147,7 @@ create_tables(void *argument)
 		const char *name = table->parent ? table->name : draft->name;
 
 		if (table->parent != NULL && !can_keep_name(draft, name))
-			name =
-				ChooseRelationName(draft->name, name, "part", draft->final_schema, false);
+			name = ChooseRelationName(draft->name, name, "part", draft->schema_id, false);
 		table->created_as = quote_qualified_identifier(draft->schema, name);
 		command.sql = table->parent ?
 						  psprintf("CREATE TABLE %s PARTITION OF %s %s%s",
@@ -167,6 +176,32 @@ create_index(Draft *draft, const BlueprintTable *table, const BlueprintIndex *in
 			  try_call(run_command, &command, psprintf("index \"%s\"", index->name)));
 }
 
+static void
+add_sequence(Draft *draft, const char *table, const BlueprintColumn *column)
+{
+	const char *name = quote_identifier(column->name);
+	char *sequence = quote_qualified_identifier(
+		draft->schema,
+		ChooseRelationName(draft->name, column->name, "seq", draft->schema_id, false));
+	Command command = {T_AlterTableStmt};
+
+	if (column->identity != NULL)
+		command.sql =
+			psprintf("ALTER TABLE %s ALTER %s ADD GENERATED %s AS IDENTITY (%s)", table,
+					 name, column->identity, column->sequence);
+	else
+	{
+		run_command(
+			&(Command){T_CreateSeqStmt,
+					   psprintf("CREATE SEQUENCE %s AS %s %s OWNED BY %s.%s", sequence,
+								column->sequence_type, column->sequence, table, name)});
+		command.sql = psprintf("ALTER TABLE %s ALTER %s SET DEFAULT nextval(%s)", table,
+							   name, quote_literal_cstr(sequence));
+	}
+	leave_out(draft, try_call(run_command, &command,
+							  psprintf("the sequence of \"%s\"", column->name)));
+}
+
 /* In two rounds, since the foreign table may have two columns trade names. */
 static void
 finish_columns(Draft *draft, const char *table)
@@ -184,15 +219,8 @@ finish_columns(Draft *draft, const char *table)
 		}
 
 	foreach_ptr (BlueprintColumn, column, draft->blueprint->columns)
-		if (column->identity != NULL)
-		{
-			Command command = {T_AlterTableStmt,
-							   psprintf("ALTER TABLE %s ALTER %s ADD %s", table,
-										quote_identifier(column->name),
-										column->identity)};
-
-			leave_out(draft, try_call(run_command, &command, "identity"));
-		}
+		if (column->sequence != NULL)
+			add_sequence(draft, table, column);
 }
 
 static void
@@ -239,12 +267,12 @@ draft_create(Blueprint *blueprint, const char *schema, const char *name,
 			 const char *draft_name, Oid *draft_schema)
 {
 	const BlueprintTable *root = linitial(blueprint->tables);
-	Draft draft = {blueprint, name, draft_name, get_namespace_oid(schema, true),
+	Draft draft = {blueprint, name, draft_name, InvalidOid,
 				   strcmp(root->name, name) == 0};
 	Scope scope;
 
-	draft_check_rights(schema);
-	*draft_schema = NamespaceCreate(draft_name, GetUserId(), true);
+	draft_check_place(schema, name);
+	*draft_schema = draft.schema_id = NamespaceCreate(draft_name, GetUserId(), true);
 	CommandCounterIncrement();
 
 	scope = scope_enter_portable();
@@ -285,6 +313,55 @@ apply_default_privileges(Oid relid, Oid schema)
 	CommandCounterIncrement();
 }
 
+static bool
+is_name_taken(const char *name, Oid schema)
+{
+	return OidIsValid(get_relname_relid(name, schema)) ||
+		   OidIsValid(type_named(name, schema));
+}
+
+/* The name with a number after it, such that neither schema has it. */
+static char *
+free_name(const char *name, Oid draft_schema, Oid schema)
+{
+	for (int number = 1;; number++)
+	{
+		char *candidate = makeObjectName(name, NULL, psprintf("%d", number));
+
+		if (!is_name_taken(candidate, draft_schema) && !is_name_taken(candidate, schema))
+			return candidate;
+	}
+}
+
+/* What comes with a target takes another name where its own is taken. */
+static void
+avoid_clash(Oid relid, Oid schema)
+{
+	Oid draft_schema = get_rel_namespace(relid);
+	char *name = get_rel_name(relid);
+	Oid type = type_named(name, schema);
+	Oid array;
+
+	/* As in CREATE TABLE, an array type gives way. */
+	if (OidIsValid(type) && get_typisdefined(type))
+		(void) moveArrayTypeName(type, name, schema);
+	if (is_name_taken(name, schema))
+	{
+		RenameRelationInternal(relid, free_name(name, draft_schema, schema), true, false);
+		CommandCounterIncrement();
+	}
+
+	array = get_array_type(get_rel_type_id(relid));
+	if (!OidIsValid(array))
+		return;
+	name = NameStr(
+		((Form_pg_type) GETSTRUCT(SearchSysCacheCopy1(TYPEOID, ObjectIdGetDatum(array))))
+			->typname);
+	if (is_name_taken(name, schema))
+		RenameTypeInternal(array, free_name(name, draft_schema, schema), draft_schema);
+	CommandCounterIncrement();
+}
+
 /* Move a draft into place, creating the schema if need be. */
 void
 draft_publish(Oid target, const char *schema_name)
@@ -292,17 +369,24 @@ draft_publish(Oid target, const char *schema_name)
 	Oid draft_schema = get_rel_namespace(target);
 	List *relids = draft_relations(draft_schema);
 	ObjectAddresses *moved = new_object_addresses();
+	List *tables;
 	Oid schema;
 
-	draft_check_rights(schema_name);
+	draft_check_place(schema_name, get_rel_name(target));
 	if (!OidIsValid(get_namespace_oid(schema_name, true)))
 		sql_command(psprintf("CREATE SCHEMA %s", quote_identifier(schema_name)));
 	schema = get_namespace_oid(schema_name, false);
 
-	foreach_oid (relid, find_all_inheritors(target, AccessExclusiveLock, NULL))
+	tables = find_all_inheritors(target, AccessExclusiveLock, NULL);
+	foreach_oid (relid, relids)
+		avoid_clash(relid, schema);
+	foreach_oid (relid, tables)
 	{
-		Relation rel = table_open(relid, NoLock);
+		Relation rel;
 
+		foreach_oid (index, target_indexes(relid))
+			avoid_clash(index, schema);
+		rel = table_open(relid, NoLock);
 		AlterTableNamespaceInternal(rel, draft_schema, schema, moved);
 		table_close(rel, NoLock);
 		CommandCounterIncrement();
@@ -323,27 +407,63 @@ draft_drop(Oid draft_schema)
 	drop_hidden(NamespaceRelationId, draft_schema);
 }
 
-/* To a published table; "referenced" is invalid if it is not in the job.  Returns a
- * failure. */
-char *
-draft_add_foreign_key(Oid target, const char *name, Jsonb *clause, Oid referenced)
+static void
+rename_columns(List *columns, Jsonb *names)
 {
-	char *what = psprintf("foreign key \"%s\"", name);
-	Command command = {T_AlterTableStmt};
+	foreach_ptr (String, column, columns)
+	{
+		char *name = json_text(names, column->sval);
+
+		if (name == NULL)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("column \"%s\" is not loaded", column->sval));
+		column->sval = name;
+	}
+}
+
+static void
+add_foreign_key(void *argument)
+{
+	const DraftKey *key = argument;
+	char *sql = psprintf("ALTER TABLE %s ADD CONSTRAINT %s %s REFERENCES %s%s",
+						 relation_name(key->referencing), quote_identifier(key->name),
+						 json_text(key->clause, "columns"),
+						 relation_name(key->referenced), json_text(key->clause, "rest"));
+	PlannedStmt *plan = makeNode(PlannedStmt);
+	List *commands;
+	Constraint *constraint;
+
+	plan->commandType = CMD_UTILITY;
+	plan->utilityStmt =
+		sql_parse_one(sql, T_AlterTableStmt, "a definition from the source");
+	commands = castNode(AlterTableStmt, plan->utilityStmt)->cmds;
+	constraint = castNode(Constraint, linitial_node(AlterTableCmd, commands)->def);
+	rename_columns(constraint->fk_attrs, key->referencing_names);
+	rename_columns(constraint->fk_del_set_cols, key->referencing_names);
+	rename_columns(constraint->pk_attrs, key->referenced_names);
+
+	PushActiveSnapshot(GetTransactionSnapshot());
+	ProcessUtility(plan, sql, false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver,
+				   NULL);
+	PopActiveSnapshot();
+	CommandCounterIncrement();
+}
+
+/* To a published table.  Returns why it could not be added, or NULL. */
+char *
+draft_add_foreign_key(DraftKey *key)
+{
+	char *what = psprintf("foreign key \"%s\"", key->name);
 	Scope scope;
 	char *failure;
 
-	if (!OidIsValid(referenced))
+	if (!OidIsValid(key->referenced))
 		return psprintf("%s (its other table is not in the job)", what);
-	if (OidIsValid(get_relation_constraint_oid(target, name, true)))
+	if (OidIsValid(get_relation_constraint_oid(key->referencing, key->name, true)))
 		return NULL;
 
-	command.sql = psprintf("ALTER TABLE %s ADD CONSTRAINT %s %s REFERENCES %s%s",
-						   relation_name(target), quote_identifier(name),
-						   json_text(clause, "columns"), relation_name(referenced),
-						   json_text(clause, "rest"));
 	scope = scope_enter_portable();
-	failure = try_call(run_command, &command, what);
+	failure = try_call(add_foreign_key, key, what);
 	scope_leave(scope);
 	return failure;
 }

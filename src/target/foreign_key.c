@@ -153,12 +153,18 @@ orphan_query(const KeyColumns *key, const List *referencing, const List *referen
 {
 	Scope scope = scope_enter_portable();
 	List *values = NIL;
+	List *shown = NIL;
 	List *matches = NIL;
+	char *covered = "";
 	char *sql;
 
 	for (int i = 0; i < key->count; i++)
 	{
 		values = lappend(values, psprintf("f.k%d", i));
+		shown = lappend(
+			shown,
+			psprintf("CASE num_nulls(f.k%d) WHEN 1 THEN 'null' ELSE concat(f.k%d) END", i,
+					 i));
 		matches = lappend(matches, match_condition(key, i));
 	}
 
@@ -166,15 +172,21 @@ orphan_query(const KeyColumns *key, const List *referencing, const List *referen
 	sql = psprintf(
 		"SELECT f.tableoid, f.ctid, concat_ws(', ', %s) AS key"
 		" FROM (%s) f WHERE num_nulls(%s) < %d",
-		names_join(values, ", "),
+		names_join(shown, ", "),
 		key_rows(referencing, key->constraint->conrelid, key->referencing, key->count),
 		names_join(values, ", "),
 		key->constraint->confmatchtype == FKCONSTR_MATCH_FULL ? key->count : 1);
+
+	/* A key WITHOUT OVERLAPS ends in a period, which several rows may cover between them.
+	 */
+	if (target_index_excludes(key->constraint->conindid))
+		covered =
+			psprintf(" HAVING f.k%d <@ range_agg(p.k%d)", key->count - 1, key->count - 1);
 	if (referenced != NIL)
 		sql = psprintf(
-			"%s AND NOT EXISTS (SELECT FROM (%s) p WHERE %s)", sql,
+			"%s AND NOT EXISTS (SELECT FROM (%s) p WHERE %s%s)", sql,
 			key_rows(referenced, key->constraint->confrelid, key->referenced, key->count),
-			names_join(matches, " AND "));
+			names_join(matches, " AND "), covered);
 	scope_leave(scope);
 	return sql;
 }

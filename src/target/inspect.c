@@ -93,9 +93,15 @@ target_indexes(Oid leaf)
 }
 
 bool
+target_index_excludes(Oid index)
+{
+	return index_form(index)->indisexclusion;
+}
+
+bool
 target_index_constrains(Oid index)
 {
-	return index_form(index)->indisunique || index_form(index)->indisexclusion;
+	return index_form(index)->indisunique || target_index_excludes(index);
 }
 
 /* Can rows be looked up by these columns, in every leaf? */

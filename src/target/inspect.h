@@ -24,6 +24,7 @@ extern TargetFacts *target_inspect(Oid target);
 extern List *target_tree(Oid target);
 extern List *target_leaves(Oid target);
 extern List *target_indexes(Oid leaf);
+extern bool target_index_excludes(Oid index);
 extern bool target_index_constrains(Oid index);
 extern bool target_has_index_on(Oid target, const List *columns);
 extern bool target_has_rows(Oid target);

@@ -9,6 +9,7 @@
 #include "access/genam.h"
 #include "access/table.h"
 #include "catalog/dependency.h"
+#include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_sequence.h"
@@ -16,13 +17,33 @@
 #include "rewrite/rewriteHandler.h"
 #include "utils/fmgroids.h"
 #include "utils/syscache.h"
+#include "utils/varlena.h"
 
 #include "compat.h"
+#include "target/inspect.h"
 #include "target/sequence.h"
 #include "util/fault.h"
 #include "util/names.h"
 #include "util/sql.h"
 
+/* Dumps of old databases have nextval('name'::text), which looks it up at each call. */
+static Oid
+named_sequence(const Node *argument)
+{
+	const FuncExpr *cast = (const FuncExpr *) argument;
+	bool by_name = IsA(argument, FuncExpr) && cast->funcid == F_REGCLASS;
+	const Const *value = by_name ? linitial(cast->args) : (const Const *) argument;
+
+	if (!IsA(value, Const) || value->constisnull)
+		return InvalidOid;
+	if (!by_name)
+		return DatumGetObjectId(value->constvalue);
+	return RangeVarGetRelid(makeRangeVarFromNameList(textToQualifiedNameList(
+								DatumGetTextPP(value->constvalue))),
+							NoLock, true);
+}
+
+/* The sequence whose next value this is, casts aside. */
 static Oid
 drawn_sequence(const Node *node)
 {
@@ -30,9 +51,15 @@ drawn_sequence(const Node *node)
 
 	if (IsA(node, NextValueExpr))
 		return ((const NextValueExpr *) node)->seqid;
-	if (IsA(node, FuncExpr) && call->funcid == F_NEXTVAL &&
-		IsA(linitial(call->args), Const))
-		return DatumGetObjectId(linitial_node(Const, call->args)->constvalue);
+	if (IsA(node, CoerceToDomain))
+		return drawn_sequence((Node *) ((const CoerceToDomain *) node)->arg);
+	if (!IsA(node, FuncExpr))
+		return InvalidOid;
+	if (call->funcid == F_NEXTVAL)
+		return named_sequence(linitial(call->args));
+	if (call->funcformat == COERCE_EXPLICIT_CAST ||
+		call->funcformat == COERCE_IMPLICIT_CAST)
+		return drawn_sequence(linitial(call->args));
 	return InvalidOid;
 }
 
@@ -83,9 +110,18 @@ is_number(Oid type)
 	return type == INT2OID || type == INT4OID || type == INT8OID || type == NUMERICOID;
 }
 
-/* The Feeds of a table's columns. */
-List *
-sequence_feeds(Oid target)
+static bool
+is_among(const Feed *feed, const List *feeds)
+{
+	foreach_ptr (Feed, other, feeds)
+		if (other->sequence == feed->sequence && strcmp(other->column, feed->column) == 0)
+			return true;
+	return false;
+}
+
+/* The Feeds of one table's columns, but for those that it has from the root. */
+static List *
+own_feeds(Oid target, const List *inherited)
 {
 	Relation rel = table_open(target, AccessShareLock);
 	List *feeds = NIL;
@@ -100,15 +136,30 @@ sequence_feeds(Oid target)
 			continue;
 		value = build_column_default(rel, i + 1);
 		feed->column = pstrdup(NameStr(column->attname));
+		feed->table = target;
+		feed->key = psprintf("%u %s", target, feed->column);
 		feed->is_plain = is_number(column->atttypid);
 		if (find_drawn_sequence(value, &feed->sequence))
-			feed->is_plain &= OidIsValid(drawn_sequence(strip_implicit_coercions(value)));
+			feed->is_plain &= OidIsValid(drawn_sequence(value));
 		else if (feed->is_plain)
 			feed->sequence = owned_sequence(target, i + 1);
-		if (get_rel_relkind(feed->sequence) == RELKIND_SEQUENCE)
+		if (get_rel_relkind(feed->sequence) == RELKIND_SEQUENCE &&
+			!is_among(feed, inherited))
 			feeds = lappend(feeds, feed);
 	}
 	table_close(rel, AccessShareLock);
+	return feeds;
+}
+
+/* The Feeds of a target and of its partitions. */
+List *
+sequence_feeds(Oid target)
+{
+	List *inherited = own_feeds(target, NIL);
+	List *feeds = list_copy(inherited);
+
+	foreach_oid (partition, list_delete_first(target_tree(target)))
+		feeds = list_concat(feeds, own_feeds(partition, inherited));
 	return feeds;
 }
 

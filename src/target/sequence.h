@@ -10,7 +10,9 @@
 typedef struct Feed
 {
 	Oid sequence;
+	Oid table; /* the target, or a partition with a sequence of its own */
 	char *column;
+	char *key;	   /* both, as a name to store its position under */
 	bool is_plain; /* the column holds the sequence's numbers as they come */
 } Feed;
 

@@ -157,27 +157,28 @@ run_index(const Job *job, JobTable *table, Task *task)
 	rejects_end(rejects);
 }
 
-/* Stores, by column, the position that its sequence must be past. */
+/* Stores, for each Feed, the position that its sequence must be past. */
 void
 run_sequences(const Job *job, JobTable *table, Task *task)
 {
 	Mapping *mapping = mapping_open(job, table);
 	Jsonb *positions = NULL;
-	List *works = NIL;
 
 	progress_activity("finding the highest values in %s", table_target_name(table));
-	foreach_ptr (Work, work, work_list(table))
-		works = lappend_oid(works, work->relid);
+	plan_check_target(job, table, false);
 	foreach_ptr (Feed, feed, sequence_feeds(table->target))
 	{
 		int source = mapping->sources[get_attnum(table->target, feed->column) - 1];
-		const char *copied =
-			source == 0 ? NULL :
-						  json_text(table->source_sequences,
-									foreign_remote_column(mapping->foreign, source));
+		const char *copied = NULL;
+		List *works = NIL;
 
+		if (source != 0 && feed->table == table->target)
+			copied = json_text(table->source_sequences,
+							   foreign_remote_column(mapping->foreign, source));
+		foreach_oid (leaf, target_leaves(feed->table))
+			works = lappend_oid(works, work_for_leaf(job->id, leaf)->relid);
 		positions = json_with_text(
-			positions, feed->column,
+			positions, feed->key,
 			sequence_position(feed, mapping->target->rd_rel->relowner, works, copied));
 	}
 	mapping_close(mapping);
@@ -201,6 +202,45 @@ analyze_target(void *argument)
 	sql_command(psprintf("ANALYZE %s", relation_name(((JobTable *) argument)->target)));
 }
 
+/* The target's name for each remote column. */
+static Jsonb *
+loaded_columns(const Job *job, const JobTable *table)
+{
+	Mapping *mapping = mapping_open(job, table);
+	Jsonb *names = NULL;
+
+	for (int i = 0; i < mapping->target->rd_att->natts; i++)
+		if (mapping->sources[i] != 0)
+			names = json_with_text(
+				names, foreign_remote_column(mapping->foreign, mapping->sources[i]),
+				NameStr(*attnumAttName(mapping->target, i + 1)));
+	mapping_close(mapping);
+	return names;
+}
+
+static bool
+has_both_ends(const JobTable *table)
+{
+	return table != NULL && get_rel_name(table->source) && get_rel_name(table->target);
+}
+
+static void
+carry_foreign_key(const Job *job, JobTable *table, const char *name)
+{
+	DraftKey key = {name, json_child(table->foreign_keys, name), table->target};
+	JobTable *other = table_sibling(table, json_text(key.clause, "table"));
+	char *failure;
+
+	if (has_both_ends(table) && has_both_ends(other))
+	{
+		key.referenced = other->target;
+		key.referencing_names = loaded_columns(job, table);
+		key.referenced_names = loaded_columns(job, other);
+	}
+	if ((failure = draft_add_foreign_key(&key)) != NULL)
+		add_note(table, failure);
+}
+
 /* The rows are in, and nothing that goes wrong here should say otherwise. */
 void
 run_finish(const Job *job, JobTable *table, Task *task)
@@ -213,19 +253,11 @@ run_finish(const Job *job, JobTable *table, Task *task)
 		(error = attempt_call(analyze_target, table)) != NULL)
 		add_note(table, psprintf("statistics (%s)", error->message));
 
-	foreach_ptr (char, name,
-				 get_rel_name(table->target) ? json_keys(table->foreign_keys) : NIL)
+	foreach_ptr (char, name, json_keys(table->foreign_keys))
 	{
-		Jsonb *clause = json_child(table->foreign_keys, name);
-		char *failure;
-
 		transaction_next();
 		progress_activity("adding foreign key %s", name);
-		failure =
-			draft_add_foreign_key(table->target, name, clause,
-								  table_target_for(table, json_text(clause, "table")));
-		if (failure != NULL)
-			add_note(table, failure);
+		carry_foreign_key(job, table, name);
 	}
 
 	progress_activity("dropping the work tables of %s", table_target_name(table));

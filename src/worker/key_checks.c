@@ -15,12 +15,13 @@
 #include "worker/process.h"
 #include "worker/tasks.h"
 
-typedef struct KeyCheck
+struct KeyCheck
 {
 	Oid constraint;
 	List *referencing;
 	List *referenced;
-} KeyCheck;
+	Oid leaf; /* one of the job's, on the referencing side if there is any */
+};
 
 static List *
 leaves_of(const List *tables, bool direct_only)
@@ -150,7 +151,7 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 	*outside = NIL;
 	foreach_ptr (ForeignKey, key, foreign_keys_touching(own))
 	{
-		KeyCheck *check = palloc(sizeof(KeyCheck));
+		KeyCheck *check = palloc0(sizeof(KeyCheck));
 		bool loses_rows = false;
 		List *referencing = NIL;
 
@@ -167,6 +168,9 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 		if (referencing == NIL)
 			continue;
 
+		foreach_oid (leaf, list_concat_copy(key->referenced, key->referencing))
+			if (sorted_oids_hold(own, leaf))
+				check->leaf = leaf;
 		check->constraint = key->oid;
 		check->referencing = future_rows(job, referencing, direct, own, outside);
 		check->referenced = future_rows(job, key->referenced, direct, own, outside);
@@ -175,16 +179,19 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 	return checks;
 }
 
-/* The planner's locks on indexes are given back after each. */
-void
-key_checks_run(const List *checks)
+/* The table that fails if the key does not hold. */
+JobTable *
+key_check_table(const Job *job, const KeyCheck *check)
 {
-	foreach_ptr (KeyCheck, check, checks)
-	{
-		Attempt attempt = attempt_begin();
+	return table_get(job->id, work_for_leaf(job->id, check->leaf)->table_no);
+}
 
-		foreign_key_check(check->constraint, check->referencing, check->referenced, NULL,
-						  0);
-		attempt_undo(attempt);
-	}
+/* The planner's locks on indexes are given back. */
+void
+key_check_run(const KeyCheck *check)
+{
+	Attempt attempt = attempt_begin();
+
+	foreign_key_check(check->constraint, check->referencing, check->referenced, NULL, 0);
+	attempt_undo(attempt);
 }

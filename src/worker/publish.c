@@ -98,9 +98,8 @@ lagging_feeds(const JobTable *table)
 	List *feeds = NIL;
 
 	foreach_ptr (Feed, feed, table->sequences ? sequence_feeds(table->target) : NIL)
-		if (json_get(table->sequences, feed->column) != NULL &&
-			sequence_is_behind(feed->sequence,
-							   json_int(table->sequences, feed->column, 0)))
+		if (json_get(table->sequences, feed->key) != NULL &&
+			sequence_is_behind(feed->sequence, json_int(table->sequences, feed->key, 0)))
 			feeds = lappend(feeds, feed);
 	return feeds;
 }
@@ -179,7 +178,7 @@ swap_tables(Round *round, TimestampTz began)
 		foreach_ptr (Feed, feed, lfirst(lagging))
 			sequence_advance(
 				feed->sequence,
-				json_int(((JobTable *) lfirst(table))->sequences, feed->column, 0));
+				json_int(((JobTable *) lfirst(table))->sequences, feed->key, 0));
 }
 
 static void
@@ -199,8 +198,12 @@ publish_tables(void *argument)
 	foreach_ptr (JobTable, table, round->tables)
 		if (!table->direct)
 			refill_table(round->job, round->current = table);
+	foreach_ptr (KeyCheck, check, checks)
+	{
+		round->current = key_check_table(round->job, check);
+		key_check_run(check);
+	}
 	round->current = NULL;
-	key_checks_run(checks);
 	swap_tables(round, began);
 }
 

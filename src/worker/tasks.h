@@ -27,11 +27,14 @@ extern TaskHandler run_key, run_apply;
 extern bool apply_next_wave(const Job *job);
 
 /* key_checks.c */
+typedef struct KeyCheck KeyCheck;
+
 extern TaskHandler run_foreign_key;
 extern void key_checks_enqueue(const Job *job);
 extern bool key_checks_removed_rows(const Job *job);
 extern List *key_checks_left(const Job *job, const List *tables, List **outside);
-extern void key_checks_run(const List *checks);
+extern JobTable *key_check_table(const Job *job, const KeyCheck *check);
+extern void key_check_run(const KeyCheck *check);
 
 /* steps.c */
 extern bool steps_advance(const Job *job, JobTable *table);
