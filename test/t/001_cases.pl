@@ -10,51 +10,81 @@ use Test::More;
 
 use Bulkload::Test;
 
-# Every case runs once for each variant. Beside its name, a variant may have:
-#   arguments  more arguments for bulkload_start
-#   conf       lines for the target's postgresql.conf
-#   pair       options for Bulkload::Pair->new
-#   skip       the cases that it cannot serve
-my @variants = (
-	{ name => 'default' },
-	{ name => 'text', arguments => [q{transport => 'text'}] },
-	{ name => 'native', conf => 'bulkload.trusted_servers = old', pair => { native => 1 } },
-);
+# Emptying a database costs far less than creating one, so one pair serves throughout,
+# with its extensions out of the way in the schema "bulkload".
+my $pair = Bulkload::Pair->new(
+	start_source(),
+	start_target(conf => "bulkload.trusted_servers = old\nsearch_path = 'public, bulkload'"),
+	name => 'cases',
+	schema => 'CREATE SCHEMA bulkload; CREATE EXTENSION bulkload SCHEMA bulkload',
+	target_sql => join '', map { "CREATE EXTENSION $_ SCHEMA bulkload;" } qw(postgres_fdw amcheck pg_visibility));
+
+my $empty = <<~'SQL';
+	SET default_transaction_read_only = off;
+	SET statement_timeout = 0;
+	SET lock_timeout = 0;
+	SET client_min_messages = warning;
+	ALTER DATABASE cases RESET ALL;
+	SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace
+	WHERE nspname !~ '^(pg_|information_schema|bulkload)' \gexec
+	CREATE SCHEMA public;
+	\connect
+	SQL
+
+# By the primary key, or else by a column that has an order.
+sub split_by_key
+{
+	return $pair->on_source(<<~'SQL');
+		SET client_encoding = 'UTF8';
+		SET statement_timeout = 0;
+		SELECT format('per_table => %L', json_object_agg(format('legacy.%I', relname), arguments))
+		FROM pg_class c,
+		     LATERAL ((SELECT json_build_object('split', 'key') FROM pg_index
+		               WHERE indrelid = c.oid AND indisprimary)
+		              UNION ALL
+		              (SELECT json_build_object('split_columns', ARRAY[attname])
+		               FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+		               WHERE attrelid = c.oid AND attnum > 0 AND typcategory IN ('B', 'D', 'E', 'N', 'S')
+		               ORDER BY attnum)
+		              LIMIT 1) AS best (arguments)
+		WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
+		SQL
+}
+
+# Every case runs once for each variant, which gives an argument for bulkload_start.
+# "auto" is the native transport, wherever that can serve.
+my %variants = (
+	auto => sub { q{transport => 'auto'} },
+	binary => sub { q{transport => 'binary'} },
+	text => sub { q{transport => 'text'} },
+	key => \&split_by_key);
 
 sub chosen
 {
-	my ($variable, $name) = @_;
-	return !$ENV{$variable} || grep { $_ eq $name } split /[\s,]+/, $ENV{$variable};
+	my ($variable, @names) = @_;
+	my %wanted = map { $_ => 1 } split /[\s,]+/, $ENV{$variable} // '';
+
+	return grep { !%wanted || $wanted{$_} } @names;
 }
 
-sub run_case
+for my $case (chosen('CASES', map { basename($_) } glob 'test/cases/*'))
 {
-	my ($source, $target, $variant, $case) = @_;
-	my $label = "$case ($variant->{name})";
-	my $pair = Bulkload::Pair->new(
-		$source, $target,
-		name => "$variant->{name}_$case",
-		source_sql => slurp_file("test/cases/$case/source.sql"),
-		target_sql => slurp_file("test/cases/$case/target.sql"),
-		%{ $variant->{pair} // {} });
-	my $error = $pair->load_error('legacy.*', 'segment_rows => 500', @{ $variant->{arguments} // [] });
+	my %sql = map { $_ => slurp_file("test/cases/$case/$_.sql") } qw(source target check);
 
-	is($error, '', "$label loads") or return;
-	$pair->same_output_ok(slurp_file("test/cases/$case/check.sql"), "$label is identical");
-	$pair->sound_ok(undef, "$label is sound");
-	return;
-}
+	$pair->on_source($empty . $sql{source});
+	my $expected = $pair->on_source($sql{check});
 
-my @cases = grep { chosen('CASES', $_) } map { basename($_) } glob 'test/cases/*';
-my $source = start_source();
+	for my $variant (chosen('VARIANTS', sort keys %variants))
+	{
+		my $label = "$case ($variant)";
 
-for my $variant (grep { chosen('VARIANTS', $_->{name}) } @variants)
-{
-	my $target = start_target(name => "target_$variant->{name}", conf => $variant->{conf});
-	my %skip = map { $_ => 1 } @{ $variant->{skip} // [] };
-
-	run_case($source, $target, $variant, $_) for grep { !$skip{$_} } @cases;
-	$target->stop;
+		$pair->on_target($empty . $sql{target});
+		$pair->import_schema;
+		is($pair->load_error('legacy.*', 'segment_rows => 500', $variants{$variant}->()), '', "$label loads")
+		  or next;
+		is($pair->on_target($sql{check}), $expected, "$label is identical");
+		$pair->sound_ok(undef, "$label is sound");
+	}
 }
 
 done_testing();

@@ -1,0 +1,184 @@
+# The transport "fdw", with a CSV file through file_fdw and MariaDB through mysql_fdw.
+# SAMPLES names a directory with Chinook_MySql.sql and Chinook_PostgreSql.sql.
+
+use strict;
+use warnings FATAL => 'all';
+
+use File::Spec;
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+use Bulkload::MariaDB;
+use Bulkload::Test;
+
+my $target = start_target(conf => "bulkload.checkpoint_size = 64kB\nbulkload.max_attempts = 2");
+my $pair = Bulkload::Pair->new(start_source(), $target);
+my $directory = File::Spec->rel2abs(PostgreSQL::Test::Utils::tempdir());
+
+sub plan_of
+{
+	my ($job) = @_;
+	return $pair->on_target(<<~"SQL");
+		SELECT transport, split, consistency, reason
+		FROM bulkload.tables JOIN bulkload.jobs USING (job_id) WHERE job_id = $job
+		SQL
+}
+
+subtest 'file_fdw' => sub {
+	append_to_file("$directory/good.csv", join '', map { "$_,\"a,\n$_\"\n" } 1 .. 1000);
+	append_to_file("$directory/bad.csv", "1,1\n2,two\n3,3\nfour,4\n");
+	$pair->on_target(<<~"SQL");
+		CREATE EXTENSION file_fdw;
+		CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+		CREATE FOREIGN TABLE legacy.good (id int, word text) SERVER files
+			OPTIONS (filename '$directory/good.csv', format 'csv');
+		CREATE FOREIGN TABLE legacy.bad (id int, n text) SERVER files
+			OPTIONS (filename '$directory/bad.csv', format 'csv');
+		CREATE TABLE good (id bigint PRIMARY KEY, word text);
+		CREATE TABLE bad (id int, n int);
+		SQL
+
+	like(plan_of($pair->load('legacy.good')), qr/^fdw\|none\|per segment\|.*does not push ranges down/,
+		'a file is read once');
+	is($pair->on_target(q{SELECT count(*) FROM good WHERE word = E'a,\n' || id}), 1000, 'and whole');
+	$pair->load('legacy.good', q{mode => 'replace'}, q{filter => 'id > 500'}, 'max_rows => 7');
+	is($pair->on_target('SELECT count(*), min(id) FROM good'), '7|501', 'max_rows counts what the filter keeps');
+	like($pair->load_error('legacy.good', q{mode => 'replace'}, q{split => 'pages'}),
+		qr/shows no pages or partitions/, 'it has no pages');
+
+	like($pair->load_error('legacy.bad', 'max_errors => 5'), qr/"four".*declare the column as text/s,
+		"the wrapper's own error fails the job");
+	$pair->on_target('ALTER FOREIGN TABLE legacy.bad ALTER id TYPE text');
+	$pair->load('legacy.bad', 'max_errors => 5', 'restart => true');
+	is($pair->on_target('SELECT sum(id), (SELECT count(*) FROM bulkload.rejects) FROM bad'),
+		'4|2', 'read as text, bad rows are set aside');
+};
+
+if (!Bulkload::MariaDB::available())
+{
+	note 'there is no MariaDB with mysql_fdw';
+	done_testing();
+	exit;
+}
+
+my $mariadb = Bulkload::MariaDB->new("$directory/mariadb", PostgreSQL::Test::Cluster::get_free_port());
+$mariadb->query(<<~'SQL');
+	CREATE DATABASE shop;
+	USE shop;
+	CREATE TABLE t (id bigint PRIMARY KEY, n int, word varchar(40), day date, KEY (word));
+	INSERT INTO t SELECT seq * seq * seq, nullif(seq % 100, 0), concat(elt(seq % 3 + 1, 'a', 'B', 'c'), '😀', seq),
+	                     '2020-01-01' + INTERVAL seq DAY
+	FROM seq_1_to_6000;
+	INSERT INTO t (id) VALUES (-9223372036854775808), (9223372036854775807);
+	CREATE TABLE blobs (id int, data blob);
+	INSERT INTO blobs VALUES (1, 'a'), (2, repeat('b', 9000)), (3, 'c');
+	CREATE VIEW hex_blobs AS SELECT id, concat('\\x', hex(data)) AS data FROM blobs;
+	CREATE TABLE zero (word varchar(10));
+	INSERT INTO zero VALUES ('a'), ('b\0c');
+	CREATE TABLE floats (x float);
+	SQL
+$pair->on_target($mariadb->import_sql('shop', 'shop') . <<~'SQL');
+	CREATE TABLE t (id bigint PRIMARY KEY, n int, word text, day date);
+	CREATE TABLE blobs (id int, data bytea);
+	SQL
+
+# Loads shop.t; two tests, that it has the source's rows and the expected batches.
+sub load_ok
+{
+	my ($test_name, $expected, @arguments) = @_;
+	my $job = $pair->load('shop.t', q{mode => 'replace'}, 'workers => 2', @arguments);
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	same_rows_ok("$test_name: the rows");
+	return is($pair->on_target(<<~"SQL"), 't', "$test_name: the split");
+		SELECT $expected
+		FROM (SELECT count(DISTINCT segment_id) AS segments, max(rows_loaded) AS largest
+		      FROM bulkload.task WHERE job_id = $job) AS batches
+		SQL
+}
+
+sub same_rows_ok
+{
+	my ($test_name) = @_;
+	my $query = q{SELECT concat_ws(' ', id, n, word, day) FROM %s ORDER BY id};
+
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	return ok($pair->on_target(sprintf $query, 't') eq $mariadb->query(sprintf $query, 'shop.t'), $test_name);
+}
+
+sub error_of
+{
+	my ($table, @arguments) = @_;
+	return $pair->load_error("shop.$table", q{mode => 'replace'}, @arguments);
+}
+
+subtest 'ranges in MariaDB' => sub {
+	load_ok('sparse keys', 'segments = 4 AND largest < 2000', 'segment_rows => 1600');
+	load_ok('a lopsided range', 'segments = 2 AND largest < 2000', q{boundaries => '{1000}'});
+	load_ok('NULLs', 'largest < 2000', q{split_columns => '{n}'});
+	load_ok('text in its collation', 'segments = 3', q{split_columns => '{word}'}, q{boundaries => '{b,C}'});
+	load_ok('two columns', 'segments = 3', q{split_columns => '{n,day}'},
+		q{boundaries => '{{5,2025-01-01},{5,2030-01-01}}'});
+	load_ok('text without boundaries', 'segments = 1', q{split_columns => '{word}'});
+
+	like(error_of('t', q{split_columns => '{word}'}, q{boundaries => '{C,b}'}),
+		qr/boundary \{b\} is repeated or out of order/, 'the order is that of the source');
+	like(error_of('t', q{split_columns => '{day}'}, q{boundaries => '{2025-01-01,infinity}'}),
+		qr/boundary \{infinity\} is repeated or out of order/, 'also for a value that it lacks');
+
+	my $job = $pair->load('shop.t', q{mode => 'replace'}, q{filter => 'n < 3 AND day::text LIKE ''2020%'''});
+	is($pair->on_target('SELECT count(*) FROM t'), 8, 'a filter runs partly here');
+	is($pair->on_target("SELECT sum(source_rows) FROM bulkload_validate($job)"), 120, 'and partly there');
+};
+
+subtest 'what mysql_fdw gets wrong silently' => sub {
+	like(error_of('blobs'), qr/returned 1 of 3 rows/, 'a scan that ends early fails the job');
+	$pair->load('shop.hex_blobs', q{target => 'blobs'}, 'restart => true');
+	is($pair->on_target('SELECT sum(length(data)) FROM blobs'), 9002, "the hint's way works");
+	like(error_of('zero'), qr/text with a zero byte/, 'text that was cut fails the job');
+	like(($target->psql($pair->name, q{SELECT bulkload_start('shop.floats')}))[2],
+		qr/only six digits of column "x"/, 'FLOAT gets a warning');
+
+	$pair->on_target('ALTER SERVER maria OPTIONS (DROP character_set)');
+	like(error_of('t'), qr/could garble.*ADD character_set 'utf8mb4'/s, 'the default character set is refused');
+	$pair->on_target(q{ALTER SERVER maria OPTIONS (ADD character_set 'utf8mb4')});
+};
+
+subtest 'killing MariaDB' => sub {
+	my $job = $pair->start('shop.t', q{mode => 'replace'}, 'workers => 2', q{max_rate => '50kB'});
+
+	$pair->wait_until("SELECT rows_loaded > 0 FROM bulkload.jobs WHERE job_id = $job");
+	$mariadb->stop;
+	$pair->on_target("SELECT bulkload_alter($job, max_rate => '0')");
+	$pair->wait_until("SELECT away_since IS NOT NULL FROM bulkload.job WHERE job_id = $job");
+	$mariadb->start;
+	$pair->on_target("CALL bulkload_wait($job)");
+	same_rows_ok('the job goes on');
+	is($pair->on_target("SELECT max(attempts) > 1 FROM bulkload.segments WHERE job_id = $job"),
+		't', 'after a retry');
+};
+
+subtest 'Chinook' => sub {
+	plan skip_all => 'SAMPLES is not set' if !$ENV{SAMPLES};
+
+	# Its tables and keys for PostgreSQL, named as they are for MySQL but for the case.
+	my $schema = join '', slurp_file("$ENV{SAMPLES}/Chinook_PostgreSql.sql") =~ /^(?:CREATE (?:TABLE|INDEX)|ALTER TABLE).*?;/msg;
+	$schema =~ tr/_//d;
+
+	$mariadb->query(slurp_file("$ENV{SAMPLES}/Chinook_MySql.sql"));
+	$pair->on_target($mariadb->import_sql('Chinook', 'chinook')
+		  . "CREATE SCHEMA created; CREATE SCHEMA prepared; SET search_path = prepared; $schema");
+
+	for my $into (qw(created prepared))
+	{
+		my $job = $pair->load('chinook.*', "target_schema => '$into'");
+
+		is($pair->on_target("SELECT count(*), sum(target_rows), bool_and(matches) FROM bulkload_verify($job)"),
+			'11|15607|t', "one call fills the $into tables");
+	}
+	is($pair->on_target('SELECT name FROM prepared.track ORDER BY trackid'),
+		$mariadb->query('SELECT Name FROM Chinook.Track ORDER BY TrackId'), 'text is unaltered');
+};
+
+done_testing();
