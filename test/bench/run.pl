@@ -1,20 +1,25 @@
 # Runs the chosen suites between the servers on the two given ports.
+# The other arguments are the parent of MariaDB's directory, and a port for it.
 # test/scripts/bench lists the variables that choose.
 
 use v5.26;
 use warnings;
 
+use List::Util qw(uniq);
 use Scalar::Util qw(looks_like_number);
 
 use Bench::Measure;
 use Bench::Methods;
 use Bench::Report qw(record suite_table);
-use Bench::Shell;
+use Bench::Schema;
 use Bench::Suites;
 
-my ($source_port, $target_port) = @ARGV;
+my ($source_port, $target_port, $source_parent, $mariadb_port) = @ARGV;
 my %options = (
 	source_port => $source_port,
+	target_port => $target_port,
+	mariadb_directory => "$source_parent/mariadb",
+	mariadb_port => $mariadb_port,
 	scale => number('SCALE', 1, qr/[1-9]/),
 	runs => number('RUNS', 3, qr/^[1-9]\d*$/),
 	streams => number('STREAMS', 2, qr/^[1-9]\d*$/),
@@ -24,7 +29,7 @@ my %is_method = chosen('METHODS', sort keys %METHODS);
 
 my @tables = map { run_suite($_) } grep { $is_suite{ $_->{name} } } @SUITES;
 @tables or die "none of those suites has any of those methods\n";
-say "\nMedians of $options{runs} at scale $options{scale}; stock and native are bulkload.";
+say "\nMedians of $options{runs} at scale $options{scale}; stock, native and wrapper are bulkload.";
 print @tables;
 
 sub number
@@ -48,7 +53,7 @@ sub chosen
 	my %is_known = map { $_ => 1 } @known;
 	my @words = words($variable) or return %is_known;
 
-	return map { $_ => $is_known{$_} // die "$variable takes @known; not $_\n" } @words;
+	return map { $_ => $is_known{$_} // die "$variable takes @{[ uniq @known ]}; not $_\n" } @words;
 }
 
 sub run_suite
@@ -80,15 +85,11 @@ sub run_suite
 sub measure
 {
 	my ($suite, $case, $method, $run, $port) = @_;
-	my %load = (
-		%$case,
-		port => $port,
-		source => uri($port, $case->{database}),
-		target => uri($target_port, 'bench'),
-		streams => $options{streams});
+	my $load = new_load(\%options, $case, 'bench', $port);
 
-	query(uri($target_port, 'postgres'), 'DROP DATABASE IF EXISTS bench WITH (FORCE)', 'CREATE DATABASE bench');
-	my $value = $case->{measure}->($METHODS{$method}, \%load);
+	# Hashing every row takes as long as loading it, so later runs only count them.
+	$load->{count_only} = $run > 1;
+	my $value = $case->{measure}->($METHODS{$method}, $load);
 
 	push @{ $case->{values}{$method} }, $value;
 	record(

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Starts the two servers, the source in the given directory, and runs the benchmark.
+# MariaDB, if it is needed, goes beside the source.
 . test/scripts/servers.sh
 
 # Autovacuum would start in the middle of some timings and not of others.
@@ -9,13 +10,13 @@ settings=(
 )
 
 source_port=$(free_port)
-start_server "$1" "$source_port" "${settings[@]}"
+start_server "$1" "$source_port" "${settings[@]}" "wal_level = minimal" "max_wal_senders = 0"
 target_port=$(free_port)
 start_server target "$target_port" "${settings[@]}" "min_wal_size = 4GB" \
 	"shared_preload_libraries = 'bulkload'" "bulkload.trusted_servers = 'old'"
 
 status=0
-perl -I test/bench test/bench/run.pl "$source_port" "$target_port" || status=$?
+perl -I test/bench -I test/lib test/bench/run.pl "$source_port" "$target_port" "${1%/*}" "$(free_port)" || status=$?
 
 # A source that is kept should not need recovery next time.
 pg_ctl stop -s -D "$1" -m fast

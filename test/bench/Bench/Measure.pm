@@ -6,16 +6,17 @@ use v5.26;
 use warnings;
 
 use Exporter 'import';
-use List::Util qw(sum);
-use POSIX qw(sysconf _SC_CLK_TCK);
-use Time::HiRes qw(clock_gettime CLOCK_MONOTONIC);
+use List::Util qw(max sum);
+use POSIX qw(sysconf WNOHANG _SC_CLK_TCK);
+use Time::HiRes qw(clock_gettime sleep CLOCK_MONOTONIC);
 
 use Bench::Data;
 use Bench::Report qw(median);
 use Bench::Schema;
 use Bench::Shell;
 
-our @EXPORT = qw(elapsed_seconds target_cpu_per_row job_milliseconds planning_seconds);
+our @EXPORT = qw(elapsed_seconds elapsed_per_row target_cpu_per_row worker_megabytes
+  job_milliseconds planning_seconds);
 
 sub elapsed_seconds
 {
@@ -23,13 +24,37 @@ sub elapsed_seconds
 	return _metered($method, $load, sub { clock_gettime(CLOCK_MONOTONIC) });
 }
 
+sub elapsed_per_row
+{
+	my ($method, $load) = @_;
+	return _nanoseconds_per_row($load, elapsed_seconds($method, $load));
+}
+
 sub target_cpu_per_row
 {
 	my ($method, $load) = @_;
-	my ($postmaster) = _first_line('target/postmaster.pid') =~ /(\d+)/;
-	my $seconds = _metered($method, $load, sub { _cpu_seconds($postmaster) });
+	my $postmaster = _postmaster();
 
-	return 1e9 * $seconds / sum(map { $_->{rows} } @{ $load->{tables} });
+	return _nanoseconds_per_row($load, _metered($method, $load, sub { _cpu_seconds($postmaster) }));
+}
+
+# The most private memory that any one worker has. The kernel keeps no such peak, so sample.
+sub worker_megabytes
+{
+	my ($method, $load) = @_;
+	my $postmaster = _postmaster();
+	my $peak = 0;
+
+	_prepare($method, $load);
+	my $call = spawn(psql_command($load->{target}, _call($method, $load)));
+	until (waitpid $call, WNOHANG)
+	{
+		$peak = max($peak, map { _worker_kilobytes($_) } keys %{ _children($postmaster) });
+		sleep 0.005;
+	}
+	die "the load failed; see log/commands.log\n" if $?;
+	_check($method, $load);
+	return $peak / 1024;
 }
 
 # From the call to "complete", in a session that is open already.
@@ -39,7 +64,7 @@ sub job_milliseconds
 	my $truncate = 'TRUNCATE ' . join ', ', table_names($load);
 
 	_prepare_job($method, $load);
-	my @times = _times($load, map { ($truncate, _timed("CALL bulkload_wait($method->{start})")) } 1 .. 11);
+	my @times = _times($load, map { ($truncate, _timed(_call($method, $load))) } 1 .. 11);
 	_check($method, $load);
 	return median(@times);
 }
@@ -49,7 +74,7 @@ sub planning_seconds
 	my ($method, $load) = @_;
 
 	_prepare_job($method, $load);
-	my @times = _times($load, 'BEGIN', _timed("SELECT $method->{start}"), 'ROLLBACK');
+	my @times = _times($load, 'BEGIN', _timed('SELECT ' . $method->{start}->($load)), 'ROLLBACK');
 	$method->{after}->($load);
 	return $times[0] / 1000;
 }
@@ -59,10 +84,7 @@ sub _metered
 {
 	my ($method, $load, $meter) = @_;
 
-	create_bare_tables($load) if !$load->{ready};
-	$method->{before}->($load) if $method->{before};
-	query($load->{target}, 'CHECKPOINT');
-
+	_prepare($method, $load);
 	my $start = $meter->();
 	$method->{run}->($load);
 	query($load->{target}, 'CHECKPOINT');
@@ -72,12 +94,39 @@ sub _metered
 	return $used;
 }
 
+sub _prepare
+{
+	my ($method, $load) = @_;
+
+	create_bare_tables($load) if !$load->{ready} && !$load->{template};
+	$method->{before}->($load) if $method->{before};
+	query($load->{target}, 'CHECKPOINT');
+	return;
+}
+
+sub _call
+{
+	my ($method, $load) = @_;
+	return 'CALL bulkload_wait(' . $method->{start}->($load) . ')';
+}
+
+sub _nanoseconds_per_row
+{
+	my ($load, $seconds) = @_;
+	return 1e9 * $seconds / sum(map { $_->{rows} } @{ $load->{tables} });
+}
+
 sub _check
 {
 	my ($method, $load) = @_;
 
 	$method->{after}->($load) if $method->{after};
-	check_contents($load->{target}, @{ $load->{tables} });
+	return if $method->{discards};
+	$load->{mend}->($load) if $load->{mend};
+
+	# A target that had all its rows before would pass a count.
+	my $check = $load->{count_only} && !$load->{template} ? \&check_counts : \&check_contents;
+	$check->($load->{target}, @{ $load->{tables} });
 	check_ready($load->{target}) if $load->{ready};
 	return;
 }
@@ -114,36 +163,55 @@ sub _cpu_seconds
 	do
 	{
 		$ended = (_process_ticks($parent))[1];
-		$ticks = $ended;
-		for my $pid (map { /(\d+)/ } glob '/proc/[0-9]*')
-		{
-			my ($its_parent, $its_ticks) = _process_ticks($pid) or next;
-			$ticks += $its_ticks if $its_parent == $parent;
-		}
+		$ticks = sum($ended, values %{ _children($parent) });
 	} while ($ended != (_process_ticks($parent))[1]);
 	return $ticks / sysconf(_SC_CLK_TCK);
+}
+
+sub _postmaster { return _contents('target/postmaster.pid') =~ s/\n.*//sr }
+
+# The CPU ticks of each child of a process, by its id.
+sub _children
+{
+	my ($parent) = @_;
+	my %ticks;
+
+	for my $pid (map { /(\d+)/ } glob '/proc/[0-9]*')
+	{
+		my ($its_parent, $its_ticks) = _process_ticks($pid) or next;
+		$ticks{$pid} = $its_ticks if $its_parent == $parent;
+	}
+	return \%ticks;
+}
+
+sub _worker_kilobytes
+{
+	my ($pid) = @_;
+
+	return if (_contents("/proc/$pid/cmdline") // '') !~ /bulkload worker/;
+	return (_contents("/proc/$pid/status") // '') =~ /^RssAnon:\s*(\d+)/m;
 }
 
 # The parent of a process, and the CPU ticks of the process and of its ended children.
 sub _process_ticks
 {
 	my ($pid) = @_;
-	my @fields = split ' ', (_first_line("/proc/$pid/stat") // return) =~ s/.*\)//r;
+	my @fields = split ' ', (_contents("/proc/$pid/stat") || return) =~ s/.*\)//r;
 
 	return ($fields[1], sum(@fields[ 11 .. 14 ]));
 }
 
-sub _first_line
+sub _contents
 {
 	my ($path) = @_;
-	my $line;
+	my $contents;
 
 	if (open my $file, '<', $path)
 	{
-		$line = <$file>;
+		$contents = join '', <$file>;
 		close $file;
 	}
-	return $line;
+	return $contents;
 }
 
 1;

@@ -9,7 +9,26 @@ use Exporter 'import';
 
 use Bench::Shell;
 
-our @EXPORT = qw(table_names pg_dump_command create_bare_tables copy_schema create_server import_tables);
+our @EXPORT = qw(new_load table_names pg_dump_command create_bare_tables copy_schema create_server import_tables);
+
+# Makes a database afresh on the target, and returns the load of a case into it.
+sub new_load
+{
+	my ($options, $case, $database, $source_port) = @_;
+	my $template = $case->{template} ? "TEMPLATE $case->{template} STRATEGY FILE_COPY" : '';
+
+	query(
+		uri($options->{target_port}, 'postgres'),
+		"DROP DATABASE IF EXISTS $database WITH (FORCE)",
+		"CREATE DATABASE $database $template");
+	return {
+		%$case,
+		port => $source_port,
+		source => uri($source_port, $case->{database}),
+		target => uri($options->{target_port}, $database),
+		streams => $options->{streams}
+	};
+}
 
 sub table_names
 {
@@ -28,7 +47,12 @@ sub pg_dump_command
 sub create_bare_tables
 {
 	my ($load) = @_;
-	return query($load->{target}, map { "CREATE TABLE $_->{name} ($_->{columns})" } @{ $load->{tables} });
+	my $constraints = join '', map { ", $_" } @{ $load->{constraints} // [] };
+
+	return query(
+		$load->{target},
+		@{ $load->{types} // [] },
+		map { "CREATE TABLE $_->{name} ($_->{columns}$constraints)" } @{ $load->{tables} });
 }
 
 # Applies pg_dump's output with these options.
