@@ -139,8 +139,7 @@ sub _prepare ($self, $round)
 		$self->pair->load('legacy.*', @{ $round->{arguments} });
 		$self->sql('target', 'TRUNCATE chaos.audit');
 	}
-	$self->_add_writer($round, 'target',
-		$round->{publishes} ? 'SELECT count(*) FROM entries, accounts WHERE entries.id = 1;' : 'CALL chaos.write();');
+	$self->_add_writer($round, 'target', $round->{publishes} ? 'CALL chaos.read();' : 'CALL chaos.write();');
 	return;
 }
 

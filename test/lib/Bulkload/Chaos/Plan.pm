@@ -49,7 +49,7 @@ sub draw_plan ($seed)
 		$plan{incremental} ? 'incremental => true' : (),
 		$kind eq 'merge' ? $MERGE : ()
 	];
-	$plan{faults} = [ _faults($seed, $plan{publishes} ? qw(indexing checking publishing) : ('applying') x 3) ];
+	$plan{faults} = [ _faults($seed, $plan{publishes} ? qw(indexing checking publishing finishing) : ('applying') x 4) ];
 	return \%plan;
 }
 
@@ -74,8 +74,8 @@ sub _split ($transport, $kind)
 sub _faults ($seed, @late_phases)
 {
 	my @names = sort keys %FAULTS;
-	my @phases = (('reading') x 5, @late_phases, 'finishing');
-	my @moments = sort { $a <=> $b } rand 5, map { rand @phases } 1 .. _pick(0, 1, 1, 2);
+	my @phases = (('reading') x 5, @late_phases);
+	my @moments = sort { $a <=> $b } map { rand @phases } 1 .. _pick(1, 2, 2, 3);
 	my @faults;
 
 	for my $moment (@moments)
@@ -86,7 +86,7 @@ sub _faults ($seed, @late_phases)
 		  {
 			name => @faults ? _pick(@names) : $names[ $seed % @names ],
 			phase => $phase,
-			percent => int($phase eq 'reading' ? $moment * 16 : $phase eq 'applying' ? 80 + ($moment - 5) * 6 : 0),
+			percent => int($phase eq 'reading' ? $moment * 16 : $phase eq 'applying' ? 80 + ($moment - 5) * 5 : 0),
 			dice => int rand 1000
 		  };
 	}

@@ -42,7 +42,7 @@ SELECT 'not valid', conname FROM pg_constraint WHERE NOT convalidated;
 SELECT 'not valid', indexrelid::regclass FROM pg_index WHERE NOT indisvalid;
 
 \if :publishes
-    SELECT 'triggers fired', count(*) FROM chaos.audit HAVING count(*) > 0;
+    SELECT 'a trigger fired, or a reader objected', * FROM chaos.audit LIMIT 5;
 \else
     SELECT 'applied more than once', name, id FROM chaos.audit GROUP BY name, id HAVING count(*) > 1 LIMIT 5;
 

@@ -9,6 +9,15 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- In an index, it makes building and applying last long enough to be hit.
+CREATE FUNCTION chaos.dawdle(id int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF id = 1 AND current_setting('application_name') LIKE 'bulkload%' THEN
+        PERFORM pg_sleep(0.08);
+    END IF;
+    RETURN id;
+END $$;
+
 CREATE PROCEDURE chaos.fill(mode text, is_strict boolean) LANGUAGE plpgsql AS $$
 DECLARE
     shape record;
@@ -29,6 +38,8 @@ BEGIN
     END IF;
 
     CREATE INDEX ON entries (account);
+    CREATE INDEX ON entries (chaos.dawdle(id));
+    CREATE INDEX ON ledger (chaos.dawdle(id));
     ALTER TABLE entries ADD FOREIGN KEY (account) REFERENCES accounts;
     IF is_strict THEN
         ALTER TABLE archive ADD CHECK (amount >= 0), ADD UNIQUE (amount),
@@ -52,6 +63,17 @@ BEGIN
     WITH touched AS (UPDATE entries SET touches = touches + 1 WHERE id = n RETURNING 1)
     INSERT INTO chaos.touches SELECT FROM touched;
     PERFORM pg_sleep(0.01);
+END $$;
+
+-- A reader's transaction.  It holds up publishing, and must see both tables from one load.
+CREATE PROCEDURE chaos.read() LANGUAGE plpgsql AS $$
+BEGIN
+    LOCK ledger, documents IN ACCESS SHARE MODE;
+    IF EXISTS (SELECT FROM ledger) AND
+       (SELECT sum(rows) FROM ledger WHERE name = 'documents') <> (SELECT count(*) FROM documents) THEN
+        INSERT INTO chaos.audit VALUES ('documents', NULL, 'seen half published');
+    END IF;
+    PERFORM pg_sleep(0.04);
 END $$;
 
 -- Waits for a job to have come this far, or to stop.  Returns its phase, or else its state.
