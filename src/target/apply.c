@@ -1,17 +1,11 @@
 /*
  * apply.c
- *		Running a mode's statement over part of a work table, and finding bad rows.
- *
- * A statement that fails over bad data is run again on each half of its rows,
- * down to single ones.  Rows are addressed by position, page * SLOTS + offset.
+ *		Running a mode's statement over part of a work table.
  */
 #include "postgres.h"
 
-#include <limits.h>
-
-#include "access/table.h"
 #include "commands/trigger.h"
-#include "port/pg_bitutils.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
@@ -20,32 +14,108 @@
 #include "util/progress.h"
 #include "util/sql.h"
 
-#define SLOTS pg_nextpower2_32(MaxHeapTuplesPerPage + 1)
-
-/* Where bad rows are expected, one of them undoes at most this many pages' work. */
-#define TOLERANT_PAGES 32
-
 typedef struct Run
 {
 	Portion *portion;
-	int64 first;
-	int64 end;
-	int eflags;
+	RowSpan span;
 	ApplyCounts counts;
-	ErrorData *error; /* of a single row that has to wait for others */
 } Run;
 
-typedef struct Search
+static char *
+span_statement(const Portion *portion, RowSpan span)
 {
-	BadRowSink *sink;
-	bool rows_interlock; /* a row may refer to one that comes later */
-	List *waiting;
-} Search;
+	StringInfoData rows;
+	const char *separator = " AND ctid OPERATOR(pg_catalog.<>) ALL ('{";
 
-static Run
-run_over(Portion *portion, int64 first_page, int64 end_page)
+	initStringInfo(&rows);
+	appendStringInfo(&rows,
+					 "SELECT * FROM %s WHERE ctid OPERATOR(pg_catalog.>=) '%s'"
+					 " AND ctid OPERATOR(pg_catalog.<) '%s'",
+					 relation_name(portion->work), row_position_text(span.first),
+					 row_position_text(span.end));
+	foreach_ptr (BadRow, bad, portion->left_out)
+		if (bad->position >= span.first && bad->position < span.end)
+		{
+			appendStringInfo(&rows, "%s\"%s\"", separator,
+							 row_position_text(bad->position));
+			separator = ",";
+		}
+	if (separator[0] == ',')
+		appendStringInfoString(&rows, "}')");
+	return statement_text(portion->statement, rows.data);
+}
+
+/* Would the plan read a whole table once for every row of a join? */
+static bool
+rescans_table(const Plan *plan, bool repeated)
 {
-	return (Run){portion, first_page * SLOTS, end_page * SLOTS};
+	if (plan == NULL)
+		return false;
+	switch (nodeTag(plan))
+	{
+		case T_SeqScan:
+			return repeated;
+		case T_IndexScan:
+			return repeated && ((const IndexScan *) plan)->indexqual == NIL;
+		case T_IndexOnlyScan:
+			return repeated && ((const IndexOnlyScan *) plan)->indexqual == NIL;
+		case T_TidRangeScan:
+			return repeated;
+		case T_SubqueryScan:
+			return rescans_table(((const SubqueryScan *) plan)->subplan, repeated);
+		case T_Append:
+			foreach_ptr (Plan, child, ((const Append *) plan)->appendplans)
+				if (rescans_table(child, repeated))
+					return true;
+			return false;
+		default:
+			return rescans_table(plan->lefttree, repeated) ||
+				   rescans_table(plan->righttree, repeated || IsA(plan, NestLoop));
+	}
+}
+
+static PlannedStmt *
+plan_without(const char *sql, const char *const *methods, int count)
+{
+	int level = NewGUCNestLevel();
+	PlannedStmt *plan;
+
+	/* Compiling never pays here, and the cost of a disabled method would set it off. */
+	scope_set("jit", "off");
+	for (int i = 0; i < count; i++)
+		scope_set(methods[i], "off");
+	plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
+	AtEOXact_GUC(false, level);
+	return plan;
+}
+
+/*
+ * Where its statistics call the target tiny, the planner would scan it for each row,
+ * while this very statement makes it grow.
+ */
+static PlannedStmt *
+plan_statement(const char *sql)
+{
+	static const char *const methods[] = {"enable_seqscan", "enable_nestloop"};
+
+	for (int count = 0;; count++)
+	{
+		PlannedStmt *plan = plan_without(sql, methods, count);
+
+		if (count == lengthof(methods) || !rescans_table(plan->planTree, false))
+			return plan;
+	}
+}
+
+/* Can a batch find its rows in the target without reading all of it? */
+bool
+apply_can_use_index(const Portion *portion)
+{
+	static const char *const methods[] = {"enable_seqscan", "enable_hashjoin",
+										  "enable_mergejoin", "enable_material"};
+	char *sql = span_statement(portion, (RowSpan){1, 2});
+
+	return !rescans_table(plan_without(sql, methods, lengthof(methods))->planTree, false);
 }
 
 static ApplyCounts
@@ -63,216 +133,88 @@ counts_of(const QueryDesc *query)
 						 query->operation == CMD_DELETE ? rows : 0};
 }
 
-static void
-execute_run(void *argument)
+/* With EXEC_FLAG_SKIP_TRIGGERS, AFTER triggers are only queued, at the caller's level. */
+ApplyCounts
+apply_span(const Portion *portion, RowSpan span, int eflags)
 {
-	Run *run = argument;
 	MemoryContext context = AllocSetContextCreate(CurTransactionContext, "bulkload apply",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	char *sql = statement_text(
-		run->portion->statement,
-		psprintf("SELECT * FROM %s WHERE ctid OPERATOR(pg_catalog.>=) '(%u,%u)'"
-				 " AND ctid OPERATOR(pg_catalog.<) '(%u,%u)'",
-				 relation_name(run->portion->work), (uint32) (run->first / SLOTS),
-				 (uint32) (run->first % SLOTS), (uint32) (run->end / SLOTS),
-				 (uint32) (run->end % SLOTS)));
+	char *sql = span_statement(portion, span);
+	ApplyCounts counts;
 	QueryDesc *query;
 
 	progress_statement(sql);
-	query =
-		sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0, run->eflags);
+	query = sql_begin(plan_statement(sql), sql, NULL, 0, eflags);
 	ExecutorRun(query, ForwardScanDirection, 0);
-	run->counts = counts_of(query);
+	counts = counts_of(query);
 	sql_end(query);
 
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
 	progress_beat();
+	return counts;
 }
 
-static void
-book(const Run *run)
+/*
+ * Like attempt_call().  Another session may insert a key that an upsert has not
+ * found; the next try finds it, and so goes on as long as the key is a new one.
+ */
+ErrorData *
+apply_attempt(Verb verb, void (*function)(void *), void *argument)
 {
-	run->portion->counts.inserted += run->counts.inserted;
-	run->portion->counts.updated += run->counts.updated;
-	run->portion->counts.deleted += run->counts.deleted;
-}
+	ErrorData *error = attempt_call(function, argument);
 
-/* Returns the error if the rows are to blame for it, and raises any other. */
-static ErrorData *
-try_run(Run *run)
-{
-	ErrorData *error = attempt_call(execute_run, run);
+	while (verb == VERB_UPSERT && error != NULL &&
+		   error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION)
+	{
+		const char *key = error->detail;
 
-	if (error == NULL)
-		book(run);
-	else if (!fault_blames_row(error))
-		ReThrowError(error);
+		error = attempt_call(function, argument);
+		if (error != NULL && (!key || !error->detail || strcmp(key, error->detail) == 0))
+			break;
+	}
 	return error;
 }
 
+/* Deferred constraints are checked here, since at commit no row could be blamed. */
 static void
-report_row(const Search *search, const Run *run)
+execute_run(void *argument)
 {
-	Relation work = table_open(run->portion->work, AccessShareLock);
-	ItemPointerData tid;
+	Run *run = argument;
 
-	ItemPointerSet(&tid, run->first / SLOTS, run->first % SLOTS);
-	bad_row_report(search->sink, work, &tid, run->error);
-	table_close(work, NoLock);
+	run->counts = apply_span(run->portion, run->span, 0);
+	AfterTriggerFireDeferred();
 }
 
-/* An error that a statement raises even without rows is none of theirs. */
-static void
-check_error_needs_rows(const Run *failed)
+static ErrorData *
+try_span(void *argument, RowSpan span)
 {
-	Run empty = {failed->portion, 0, 0};
-	Attempt attempt = attempt_begin();
+	Portion *portion = argument;
+	Run run = {portion, span};
+	ErrorData *error = span.end - span.first > 1 ?
+						   attempt_call(execute_run, &run) :
+						   apply_attempt(portion->statement->verb, execute_run, &run);
 
-	execute_run(&empty);
-	attempt_undo(attempt);
-}
-
-static void
-search_run(Search *search, Run run)
-{
-	if ((run.error = try_run(&run)) == NULL)
-		return;
-
-	if (run.end - run.first > 1)
+	if (error == NULL)
 	{
-		int64 middle = run.first + (run.end - run.first) / 2;
-
-		FreeErrorData(run.error);
-		search_run(search, (Run){run.portion, run.first, middle});
-		search_run(search, (Run){run.portion, middle, run.end});
-		return;
+		portion->counts.inserted += run.counts.inserted;
+		portion->counts.updated += run.counts.updated;
+		portion->counts.deleted += run.counts.deleted;
 	}
-
-	/* Another session may just have inserted the key, which then needs an update. */
-	if (run.portion->statement->verb == VERB_UPSERT &&
-		run.error->sqlerrcode == ERRCODE_UNIQUE_VIOLATION &&
-		(run.error = try_run(&run)) == NULL)
-		return;
-
-	check_error_needs_rows(&run);
-	if (search->rows_interlock && run.error->sqlerrcode == ERRCODE_FOREIGN_KEY_VIOLATION)
-		search->waiting =
-			lappend(search->waiting, memcpy(palloc(sizeof(Run)), &run, sizeof(Run)));
-	else
-		report_row(search, &run);
+	return error;
 }
 
-static void
-search_portion(Search *search, Portion *portion)
+/* For rows that do not depend on each other. */
+void
+apply_batch(Portion *portion, BadRowSink *sink)
 {
-	int64 step = search->sink->tolerant ? TOLERANT_PAGES : portion->end_page;
-
-	for (int64 page = portion->first_page; page < portion->end_page; page += step)
-		search_run(search, run_over(portion, page, Min(page + step, portion->end_page)));
+	bad_row_search(sink, portion->work, portion->span, try_span, portion);
 }
 
-/* Retry rows for as long as some get in.  Each pass reverses, to serve chains either way.
- */
-static void
-settle_waiting(Search *search)
-{
-	for (int before = INT_MAX; list_length(search->waiting) < before;)
-	{
-		List *waiting = search->waiting;
-
-		before = list_length(waiting);
-		search->waiting = NIL;
-		for (int i = before - 1; i >= 0; i--)
-		{
-			Run *run = list_nth(waiting, i);
-
-			if ((run->error = try_run(run)) != NULL)
-				search->waiting = lappend(search->waiting, run);
-		}
-	}
-	foreach_ptr (Run, run, search->waiting)
-		report_row(search, run);
-}
-
-/* SET CONSTRAINTS ALL IMMEDIATE: at commit, no row could be blamed. */
+/* SET CONSTRAINTS ALL IMMEDIATE */
 void
 apply_check_constraints_at_once(void)
 {
 	AfterTriggerSetState(makeNode(ConstraintsSetStmt));
-}
-
-void
-apply_batch(Portion *portion, BadRowSink *sink)
-{
-	Search search = {sink};
-
-	if (sink->tolerant)
-		apply_check_constraints_at_once();
-	search_portion(&search, portion);
-}
-
-/* As one statement: AFTER triggers, and so foreign keys, wait until all have run. */
-static void
-execute_together(void *argument)
-{
-	List *runs = argument;
-	EState *estate;
-
-	if (list_length(runs) == 1)
-	{
-		execute_run(linitial(runs));
-		return;
-	}
-
-	AfterTriggerBeginQuery();
-	foreach_ptr (Run, run, runs)
-	{
-		run->eflags = EXEC_FLAG_SKIP_TRIGGERS;
-		execute_run(run);
-	}
-	estate = CreateExecutorState();
-	AfterTriggerEndQuery(estate);
-	ExecResetTupleTable(estate->es_tupleTable, false);
-	ExecCloseResultRelations(estate);
-	FreeExecutorState(estate);
-}
-
-/* Apply whole tables that cannot be taken in batches, or one by one. */
-void
-apply_together(const List *portions, BadRowSink *sink)
-{
-	Search search = {sink, true};
-	List *runs = NIL;
-	ErrorData *error;
-
-	foreach_ptr (Portion, portion, portions)
-	{
-		Run *run = palloc(sizeof(Run));
-
-		*run = run_over(portion, portion->first_page, portion->end_page);
-		runs = lappend(runs, run);
-	}
-	if (sink->tolerant)
-		apply_check_constraints_at_once();
-
-	error = attempt_call(execute_together, runs);
-	if (error == NULL)
-	{
-		foreach_ptr (Run, run, runs)
-			book(run);
-		return;
-	}
-	if (!sink->tolerant || !fault_blames_row(error))
-		ReThrowError(error);
-
-	/* A part of the source would pass for all of it, and the rest would be deleted. */
-	foreach_ptr (Portion, portion, portions)
-		if (statement_spans_source(portion->statement))
-			ReThrowError(error);
-
-	foreach_ptr (Portion, portion, portions)
-		search_portion(&search, portion);
-	settle_waiting(&search);
 }

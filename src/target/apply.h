@@ -26,12 +26,15 @@ typedef struct Statement
 	List *key;		  /* names of the target's columns */
 	List *staged_key; /* and of the work table's that match them */
 	const char *merge_clauses;
+	bool only; /* the target's inheritance children have sources of their own */
 } Statement;
 
 /* statement.c */
 extern char *statement_text(const Statement *statement, const char *rows);
 extern void statement_check(const Statement *statement);
 extern bool statement_spans_source(const Statement *statement);
+extern bool statement_deletes(const Statement *statement);
+extern bool statement_is_divisible(const Statement *statement);
 extern char *statement_repeated_key(const Statement *statement, Oid work);
 
 /* Some pages of a work table, and what applying them did. */
@@ -39,14 +42,19 @@ typedef struct Portion
 {
 	const Statement *statement;
 	Oid work;
-	int64 first_page;
-	int64 end_page;
+	RowSpan span;
+	List *left_out; /* BadRows */
 	ApplyCounts counts;
 } Portion;
 
 /* apply.c */
+extern bool apply_can_use_index(const Portion *portion);
+extern ApplyCounts apply_span(const Portion *portion, RowSpan span, int eflags);
+extern ErrorData *apply_attempt(Verb verb, void (*function)(void *), void *argument);
 extern void apply_batch(Portion *portion, BadRowSink *sink);
-extern void apply_together(const List *portions, BadRowSink *sink);
 extern void apply_check_constraints_at_once(void);
+
+/* apply_together.c */
+extern void apply_together(const List *portions, BadRowSink *sink, int64 tolerated);
 
 #endif

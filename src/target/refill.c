@@ -9,15 +9,23 @@
  */
 #include "postgres.h"
 
+#include "access/heapam_xlog.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "access/xloginsert.h"
+#include "catalog/partition.h"
 #include "catalog/pg_publication.h"
+#include "commands/tablecmds.h"
 #include "commands/trigger.h"
+#include "pgstat.h"
+#include "storage/predicate.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "target/apply.h"
+#include "target/inspect.h"
 #include "target/shaper.h"
 #include "target/work_table.h"
 #include "util/fault.h"
@@ -30,27 +38,22 @@ typedef struct Refill
 	Scope scope;
 	EState *estate;
 	ResultRelInfo *info;
-	bool fires; /* triggers of the user's */
 	TupleTableSlot *slot;
 } Refill;
 
-static bool
+static void
 choose_triggers(TriggerDesc *triggers)
 {
-	bool fires = false;
-
 	for (int i = 0; triggers && i < triggers->numtriggers; i++)
 	{
 		Trigger *trigger = &triggers->triggers[i];
 		bool wanted = trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
 					  trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA;
 
-		fires |= wanted;
 		trigger->tgenabled = wanted || trigger->tgfoid == F_UNIQUE_KEY_RECHECK ?
 								 TRIGGER_FIRES_ALWAYS :
 								 TRIGGER_DISABLED;
 	}
-	return fires;
 }
 
 static Refill *
@@ -68,7 +71,7 @@ refill_begin(Oid relid)
 	refill->estate->es_output_cid = GetCurrentCommandId(true);
 	refill->info = makeNode(ResultRelInfo);
 	InitResultRelInfo(refill->info, refill->rel, 1, NULL, 0);
-	refill->fires = choose_triggers(refill->info->ri_TrigDesc);
+	choose_triggers(refill->info->ri_TrigDesc);
 	refill->slot = table_slot_create(refill->rel, &refill->estate->es_tupleTable);
 	spare_unvalidated_checks(refill->info, refill->estate);
 	ExecOpenIndices(refill->info, false);
@@ -92,9 +95,8 @@ refill_end(Refill *refill)
 	CommandCounterIncrement();
 }
 
-/* Subscribers could not follow the deletion of rows that have no replica identity. */
-bool
-refill_must_truncate(Oid leaf)
+static bool
+lacks_replica_identity(Oid leaf)
 {
 	Relation rel = table_open(leaf, AccessShareLock);
 	PublicationDesc published;
@@ -108,23 +110,122 @@ refill_must_truncate(Oid leaf)
 			 published.cols_valid_for_delete);
 }
 
-/* Deleting lets readers go on seeing the old rows meanwhile. */
-void
-refill_clear(Oid leaf)
+static List *
+publications_of(Oid relid)
 {
-	Refill *refill;
-	TableScanDesc scan;
+	return list_concat(list_concat(GetRelationPublications(relid),
+								   GetSchemaPublications(get_rel_namespace(relid))),
+					   GetAllTablesPublications());
+}
+
+/* Those who follow its deletions must also hear of a TRUNCATE. */
+static void
+check_truncate_is_sent(Oid target)
+{
+	List *above = get_rel_relispartition(target) ? get_partition_ancestors(target) : NIL;
+
+	foreach_oid (relid, list_concat_copy(above, target_tree(target)))
+		foreach_oid (id, publications_of(relid))
+		{
+			Publication *publication = GetPublication(id);
+
+			if (publication->pubactions.pubdelete &&
+				(!publication->pubactions.pubtruncate ||
+				 (publication->pubviaroot && list_member_oid(above, relid))))
+				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("subscribers of publication \"%s\" would keep the old rows of %s",
+							   publication->name, relation_label(target)),
+						errdetail("The table has no replica identity, and its TRUNCATE is not published."),
+						errhint("Give the table a primary key, or set its REPLICA IDENTITY."));
+		}
+}
+
+/*
+ * Subscribers could not follow the deletion of rows that have no replica identity.
+ * Raises an error if they could not follow a TRUNCATE either.
+ */
+bool
+refill_must_truncate(Oid target)
+{
+	foreach_oid (leaf, target_leaves(target))
+		if (lacks_replica_identity(leaf))
+		{
+			check_truncate_is_sent(target);
+			return true;
+		}
+	return false;
+}
+
+static void
+truncate_leaf(Oid leaf)
+{
+	Refill *refill = refill_begin(leaf);
+	Relation rel = refill->rel;
+
+	CheckTableForSerializableConflictIn(rel);
+	RelationSetNewRelfilenumber(rel, rel->rd_rel->relpersistence);
+	if (OidIsValid(rel->rd_rel->reltoastrelid))
+	{
+		Relation toast = table_open(rel->rd_rel->reltoastrelid, AccessExclusiveLock);
+
+		RelationSetNewRelfilenumber(toast, toast->rd_rel->relpersistence);
+		table_close(toast, NoLock);
+	}
+	pgstat_count_truncate(rel);
+	refill_end(refill);
+	reindex_relation(NULL, leaf, REINDEX_REL_PROCESS_TOAST, &(ReindexParams){0});
+}
+
+static void
+fire_truncate_triggers(const List *tree, void (*fire)(EState *, ResultRelInfo *))
+{
+	foreach_oid (relid, tree)
+	{
+		Refill *refill = refill_begin(relid);
+
+		fire(refill->estate, refill->info);
+		refill_end(refill);
+	}
+}
+
+/* The command would fire ordinary triggers, and refuse a table that a key refers to. */
+static void
+truncate_target(Oid target)
+{
+	List *tree = target_tree(target);
+	xl_heap_truncate record = {.dbId = MyDatabaseId, .nrelids = list_length(tree)};
+
+	foreach_oid (relid, tree)
+		LockRelationOid(relid, AccessExclusiveLock);
+	fire_truncate_triggers(tree, ExecBSTruncateTriggers);
+	foreach_oid (leaf, target_leaves(target))
+		truncate_leaf(leaf);
+
+	/* Only decoding reads this.  A publication may send the root alone, or the leaves. */
+	if (XLogLogicalInfoActive())
+	{
+		Oid *relids = palloc(sizeof(Oid) * record.nrelids);
+
+		for (int i = 0; i < list_length(tree); i++)
+			relids[i] = list_nth_oid(tree, i);
+		XLogBeginInsert();
+		XLogRegisterData((char *) &record, SizeOfHeapTruncate);
+		XLogRegisterData((char *) relids, sizeof(Oid) * record.nrelids);
+		XLogSetRecordFlags(XLOG_INCLUDE_ORIGIN);
+		(void) XLogInsert(RM_HEAP_ID, XLOG_HEAP_TRUNCATE);
+	}
+	fire_truncate_triggers(tree, ExecASTruncateTriggers);
+}
+
+/* Deleting lets readers go on seeing the old rows meanwhile. */
+static void
+delete_rows(Oid leaf)
+{
+	Refill *refill = refill_begin(leaf);
+	TableScanDesc scan = table_beginscan(refill->rel, refill->estate->es_snapshot, 0, NULL);
 	EPQState recheck;
 
-	if (refill_must_truncate(leaf))
-	{
-		sql_command(psprintf("TRUNCATE ONLY %s", relation_name(leaf)));
-		return;
-	}
-
-	refill = refill_begin(leaf);
 	EvalPlanQualInit(&recheck, refill->estate, NULL, NIL, -1, NIL);
-	scan = table_beginscan(refill->rel, refill->estate->es_snapshot, 0, NULL);
 	while (table_scan_getnextslot(scan, ForwardScanDirection, refill->slot))
 	{
 		ResetPerTupleExprContext(refill->estate);
@@ -136,57 +237,114 @@ refill_clear(Oid leaf)
 	refill_end(refill);
 }
 
-static void
-insert_row(Refill *refill)
+/* The transition table of statement-level triggers, if any: all that the target holds. */
+static TransitionCaptureState *
+capture_rows(Refill *root, CmdType command)
 {
-	ExecSimpleRelationInsert(refill->info, refill->estate, refill->slot);
+	Oid target = RelationGetRelid(root->rel);
+	TransitionCaptureState *capture =
+		MakeTransitionCaptureState(root->info->ri_TrigDesc, target, command);
+
+	foreach_oid (leaf, capture ? target_leaves(target) : NIL)
+	{
+		Relation rel = table_open(leaf, NoLock);
+		ResultRelInfo *info = makeNode(ResultRelInfo);
+		TupleTableSlot *slot = table_slot_create(rel, NULL);
+		TableScanDesc scan = table_beginscan(rel, root->estate->es_snapshot, 0, NULL);
+
+		/* Without triggers, the calls below do nothing but capture. */
+		InitResultRelInfo(info, rel, 1, leaf == target ? NULL : root->info, 0);
+		info->ri_TrigDesc = NULL;
+		while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+		{
+			if (command == CMD_INSERT)
+				ExecARInsertTriggers(root->estate, info, slot, NIL, capture);
+			else
+				ExecARDeleteTriggers(root->estate, info, &slot->tts_tid, NULL, capture, false);
+			progress_beat();
+		}
+		table_endscan(scan);
+		ExecDropSingleTupleTableSlot(slot);
+		table_close(rel, NoLock);
+	}
+	return capture;
 }
 
-static void
-insert_row_with_after_triggers(void *argument)
-{
-	Refill *refill = argument;
-
-	AfterTriggerBeginQuery();
-	insert_row(refill);
-	AfterTriggerEndQuery(refill->estate);
-}
-
-/* By now only a trigger can object to a row, so only then is each tried on its own. */
+/* Remove the old rows.  The caller has shut writers out. */
 void
-refill_insert(Oid leaf, Oid work_id, BadRowSink *sink)
+refill_clear(Oid target)
 {
-	Relation work = table_open(work_id, AccessShareLock);
-	Refill *refill = refill_begin(leaf);
-	TupleTableSlot *staged = table_slot_create(work, &refill->estate->es_tupleTable);
-	TableScanDesc scan =
-		table_beginscan_strat(work, refill->estate->es_snapshot, 0, NULL, true, false);
+	TransitionCaptureState *old_rows;
+	Refill *root;
 
-	work_table_check_layout(work, RelationGetDescr(refill->rel));
-	while (table_scan_getnextslot(scan, ForwardScanDirection, staged))
+	apply_check_constraints_at_once();
+	if (refill_must_truncate(target))
+	{
+		truncate_target(target);
+		return;
+	}
+
+	root = refill_begin(target);
+	ExecBSDeleteTriggers(root->estate, root->info);
+	old_rows = capture_rows(root, CMD_DELETE);
+	foreach_oid (leaf, target_leaves(target))
+		delete_rows(leaf);
+	ExecASDeleteTriggers(root->estate, root->info, old_rows);
+	refill_end(root);
+}
+
+typedef struct Insertion
+{
+	Oid leaf;
+	Relation work;
+	RowSpan span;
+} Insertion;
+
+static void
+insert_rows(void *argument)
+{
+	Insertion *insertion = argument;
+	Refill *refill = refill_begin(insertion->leaf);
+	ItemPointerData first = row_position_tid(insertion->span.first);
+	ItemPointerData last = row_position_tid(insertion->span.end - 1);
+	TupleTableSlot *staged =
+		table_slot_create(insertion->work, &refill->estate->es_tupleTable);
+	TableScanDesc scan = table_beginscan_tidrange(
+		insertion->work, refill->estate->es_snapshot, &first, &last);
+
+	work_table_check_layout(insertion->work, RelationGetDescr(refill->rel));
+	while (table_scan_getnextslot_tidrange(scan, ForwardScanDirection, staged))
 	{
 		MemoryContext old;
-		ErrorData *error;
 
 		ResetPerTupleExprContext(refill->estate);
 		old = MemoryContextSwitchTo(GetPerTupleMemoryContext(refill->estate));
 		ExecCopySlot(refill->slot, staged);
-		if (!(sink->tolerant && refill->fires))
-			insert_row(refill);
-		else
-		{
-			/* AFTER triggers reset the per-tuple context, and the error must outlive
-			 * that. */
-			MemoryContextSwitchTo(old);
-			if ((error = attempt_call(insert_row_with_after_triggers, refill)) != NULL)
-				bad_row_report(sink, work, &staged->tts_tid, error);
-		}
+		ExecSimpleRelationInsert(refill->info, refill->estate, refill->slot);
 		MemoryContextSwitchTo(old);
 		progress_beat();
 	}
 	table_endscan(scan);
 	refill_end(refill);
-	table_close(work, NoLock);
+}
+
+static ErrorData *
+try_span(void *argument, RowSpan span)
+{
+	((Insertion *) argument)->span = span;
+	return attempt_call(insert_rows, argument);
+}
+
+/* All at once if they will go, so that AFTER triggers see them all. */
+void
+refill_insert(Oid leaf, Oid work, BadRowSink *sink)
+{
+	Insertion insertion = {leaf, table_open(work, AccessShareLock)};
+	RowSpan all = row_span_of_table(work);
+
+	if (all.end > 0 && bad_row_error(try_span(&insertion, all)) != NULL)
+		bad_row_search(sink, work, all, try_span, &insertion);
+	table_close(insertion.work, NoLock);
 }
 
 /* Fire the target's statement-level triggers, before or after its leaves are filled. */
@@ -198,6 +356,6 @@ refill_statement_triggers(Oid target, bool before)
 	if (before)
 		ExecBSInsertTriggers(refill->estate, refill->info);
 	else
-		ExecASInsertTriggers(refill->estate, refill->info, NULL);
+		ExecASInsertTriggers(refill->estate, refill->info, capture_rows(refill, CMD_INSERT));
 	refill_end(refill);
 }

@@ -7,7 +7,11 @@
  */
 #include "postgres.h"
 
+#include "access/nbtree.h"
 #include "access/table.h"
+#include "nodes/nodeFuncs.h"
+#include "parser/parsetree.h"
+#include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/typcache.h"
@@ -40,9 +44,47 @@ each_column(const List *names, const char *before, const char *between)
 	return names_join(items, ", ");
 }
 
+static int
+key_position(const Statement *statement, const char *column)
+{
+	for (int i = 0; i < list_length(statement->key); i++)
+		if (strcmp(list_nth(statement->key, i), column) == 0)
+			return i;
+	return -1;
+}
+
+/* Is the upsert's key that of an index with NULLS NOT DISTINCT, as for ON CONFLICT? */
+static bool
+nulls_match(const Statement *statement)
+{
+	Relation target;
+	bool found = false;
+
+	if (statement->verb != VERB_UPSERT)
+		return false;
+	target = table_open(statement->target, AccessShareLock);
+	foreach_oid (relid, RelationGetIndexList(target))
+	{
+		Relation index = index_open(relid, AccessShareLock);
+		Form_pg_index form = index->rd_index;
+		bool same = form->indnullsnotdistinct && RelationGetIndexPredicate(index) == NIL &&
+					form->indnkeyatts == list_length(statement->key);
+
+		for (int i = 0; same && i < form->indnkeyatts; i++)
+			same = form->indkey.values[i] > 0 &&
+				   key_position(statement,
+								NameStr(*attnumAttName(target, form->indkey.values[i]))) >= 0;
+		found |= same;
+		index_close(index, AccessShareLock);
+	}
+	table_close(target, AccessShareLock);
+	return found;
+}
+
 static char *
 key_condition(const Statement *statement)
 {
+	bool with_nulls = nulls_match(statement);
 	List *conditions = NIL;
 	ListCell *key, *staged;
 
@@ -61,42 +103,58 @@ key_condition(const Statement *statement)
 						   (char *) lfirst(key)),
 					errhint("Choose other columns with \"key\"."));
 
-		/* For merge, the source keeps its own types, and the server finds the operator.
-		 */
+		/* For merge, the source keeps its types, and the server finds the operator. */
 		initStringInfo(&condition);
 		if (statement->verb == VERB_MERGE)
 			appendStringInfo(&condition, "%s = %s", left, right);
 		else
 			generate_operator_clause(&condition, left, type, equals, right, type);
-		conditions = lappend(conditions, condition.data);
+
+		/* Unlike IS NOT DISTINCT FROM, this can use the index. */
+		if (with_nulls)
+			appendStringInfo(&condition, " OR %s IS NULL AND %s IS NULL", left, right);
+		conditions = lappend(conditions, psprintf("(%s)", condition.data));
 	}
 	return names_join(conditions, " AND ");
 }
 
-/* No UPDATE may set an identity column that is GENERATED ALWAYS. */
-static List *
-updated_columns(const Statement *statement)
+/* Can equal values be written differently, as 1.0 and 1.00 are? */
+static bool
+equals_may_differ(Form_pg_attribute column)
+{
+	TypeCacheEntry *type =
+		lookup_type_cache(getBaseType(column->atttypid), TYPECACHE_BTREE_OPFAMILY);
+	Oid test = get_opfamily_proc(type->btree_opf, type->btree_opintype,
+								 type->btree_opintype, BTEQUALIMAGE_PROC);
+
+	return !OidIsValid(test) ||
+		   !DatumGetBool(OidFunctionCall1Coll(test, column->attcollation,
+											  ObjectIdGetDatum(type->btree_opintype)));
+}
+
+/* The columns that an upsert inserts, and those that it updates. */
+static void
+upsert_columns(const Statement *statement, List **inserted, List **updated)
 {
 	Relation target = table_open(statement->target, AccessShareLock);
-	List *names = NIL;
+	bool is_all_key = list_length(statement->key) == statement->staged->natts;
 
 	foreach_ptr (char, name, staged_columns(statement))
 	{
 		Form_pg_attribute column =
 			TupleDescAttr(target->rd_att, get_attnum(statement->target, name) - 1);
-		bool in_key = false;
 
-		foreach_ptr (char, key, statement->key)
-			in_key |= strcmp(key, name) == 0;
+		/* Such a column is staged only to match on. */
+		if (column->attgenerated)
+			continue;
+		*inserted = lappend(*inserted, name);
 
-		/* Equal keys may still be written differently, as 1.0 and 1.00 are. */
-		if (column->attidentity != ATTRIBUTE_IDENTITY_ALWAYS &&
-			!(in_key && (column->attlen > 0 ||
-						 list_length(statement->key) == statement->staged->natts)))
-			names = lappend(names, name);
+		/* No UPDATE may set an identity column that is GENERATED ALWAYS. */
+		if (column->attidentity != ATTRIBUTE_IDENTITY_ALWAYS && !is_all_key &&
+			(key_position(statement, name) < 0 || equals_may_differ(column)))
+			*updated = lappend(*updated, name);
 	}
 	table_close(target, AccessShareLock);
-	return names;
 }
 
 /*
@@ -106,26 +164,33 @@ updated_columns(const Statement *statement)
 static char *
 upsert_clauses(const Statement *statement)
 {
-	List *inserted = staged_columns(statement);
-	List *updated = updated_columns(statement);
-	char *update =
-		updated == NIL ?
-			"" :
+	List *inserted = NIL;
+	List *updated = NIL;
+	const char *update = "";
+
+	upsert_columns(statement, &inserted, &updated);
+	if (updated != NIL)
+		update =
 			psprintf("WHEN MATCHED AND pg_catalog.record_image_ne(ROW(%s), ROW(%s))"
 					 " THEN UPDATE SET %s ",
 					 each_column(updated, "t.", NULL), each_column(updated, "s.", NULL),
 					 each_column(updated, "", " = s."));
-
 	return psprintf(
 		"%sWHEN NOT MATCHED THEN INSERT (%s) OVERRIDING SYSTEM VALUE VALUES (%s)", update,
 		each_column(inserted, "", NULL), each_column(inserted, "s.", NULL));
 }
 
 static char *
+searched_table(const Statement *statement)
+{
+	return psprintf("%s%s", statement->only ? "ONLY " : "", relation_name(statement->target));
+}
+
+static char *
 merge_text(const Statement *statement, const char *rows, const char *clauses)
 {
 	return psprintf("MERGE INTO %s AS t USING (%s) AS s ON (%s) %s",
-					relation_name(statement->target), rows, key_condition(statement),
+					searched_table(statement), rows, key_condition(statement),
 					clauses);
 }
 
@@ -133,18 +198,17 @@ merge_text(const Statement *statement, const char *rows, const char *clauses)
 char *
 statement_text(const Statement *statement, const char *rows)
 {
-	const char *target = relation_name(statement->target);
 	char *columns = each_column(staged_columns(statement), "", NULL);
 
 	switch (statement->verb)
 	{
 		case VERB_INSERT:
-			return psprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE %s", target,
+			return psprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE %s", relation_name(statement->target),
 							columns[0] ? psprintf("(%s)", columns) : "", rows);
 		case VERB_UPSERT:
 			return merge_text(statement, rows, upsert_clauses(statement));
 		case VERB_DELETE:
-			return psprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s", target, rows,
+			return psprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s", searched_table(statement), rows,
 							key_condition(statement));
 		case VERB_MERGE:
 			return merge_text(statement, rows, statement->merge_clauses);
@@ -157,6 +221,24 @@ parse_merge(const Statement *statement, const char *clauses)
 {
 	return (MergeStmt *) sql_parse_one(merge_text(statement, "SELECT", clauses),
 									   T_MergeStmt, "merge_clauses");
+}
+
+/* The statement as it would be for one row, with no need of a work table. */
+static char *
+sample_text(const Statement *statement)
+{
+	List *nulls = NIL;
+
+	for (int i = 0; i < statement->staged->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(statement->staged, i);
+
+		nulls = lappend(nulls,
+						psprintf("(NULL::%s) AS %s",
+								 format_type_be_qualified(getBaseType(column->atttypid)),
+								 quote_identifier(NameStr(column->attname))));
+	}
+	return statement_text(statement, psprintf("SELECT %s", names_join(nulls, ", ")));
 }
 
 /* The positions in our statement would mean nothing to the user. */
@@ -173,7 +255,6 @@ statement_check(const Statement *statement)
 {
 	ErrorContextCallback callback = {error_context_stack, name_merge_clauses,
 									 unconstify(char *, statement->merge_clauses)};
-	List *nulls = NIL;
 	char *sql;
 
 	if (statement->verb == VERB_MERGE)
@@ -186,16 +267,7 @@ statement_check(const Statement *statement)
 					errhint("Rows are matched on the columns in \"key\"."));
 	}
 
-	for (int i = 0; i < statement->staged->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(statement->staged, i);
-
-		nulls = lappend(nulls,
-						psprintf("(NULL::%s) AS %s",
-								 format_type_be_qualified(getBaseType(column->atttypid)),
-								 quote_identifier(NameStr(column->attname))));
-	}
-	sql = statement_text(statement, psprintf("SELECT %s", names_join(nulls, ", ")));
+	sql = sample_text(statement);
 	sql_end(sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0,
 					  EXEC_FLAG_EXPLAIN_ONLY));
 	error_context_stack = callback.previous;
@@ -214,7 +286,60 @@ statement_spans_source(const Statement *statement)
 	return false;
 }
 
-/* A key that the work table holds more than once, as "(a, b)=(1, 2)"; or NULL. */
+/* Does a merge have a DELETE among its clauses? */
+bool
+statement_deletes(const Statement *statement)
+{
+	foreach_ptr (MergeWhenClause, clause,
+				 parse_merge(statement, statement->merge_clauses)->mergeWhenClauses)
+		if (clause->commandType == CMD_DELETE)
+			return true;
+	return false;
+}
+
+/* Is it the source's column of that name, and no more? */
+static bool
+is_source_column(const Query *query, Node *value, const char *name)
+{
+	const Var *column = (const Var *) strip_implicit_coercions(value);
+
+	return IsA(column, Var) && column->varno != query->resultRelation &&
+		   strcmp(get_rte_attribute_name(rt_fetch(column->varno, query->rtable),
+										 column->varattno),
+				  name) == 0;
+}
+
+/* Does the row that the action writes have the key of its source row? */
+static bool
+keeps_key(const Statement *statement, const Query *query, const MergeAction *action)
+{
+	foreach_ptr (TargetEntry, entry, action->targetList)
+	{
+		int i = key_position(statement, get_attname(statement->target, entry->resno, false));
+
+		if (i >= 0 &&
+			!is_source_column(query, (Node *) entry->expr, list_nth(statement->staged_key, i)))
+			return false;
+	}
+	return true;
+}
+
+/* Not if a batch could match, or read in a subquery, what an earlier one wrote. */
+bool
+statement_is_divisible(const Statement *statement)
+{
+	Query *query;
+
+	if (statement->verb != VERB_MERGE)
+		return true;
+	query = sql_analyze(sample_text(statement), NULL, 0);
+	foreach_ptr (MergeAction, action, query->mergeActionList)
+		if (!keeps_key(statement, query, action) || checkExprHasSubLink((Node *) action))
+			return false;
+	return !statement_spans_source(statement);
+}
+
+/* A key that the work table holds more than once, as "(a, b)=(1,2)"; or NULL. */
 char *
 statement_repeated_key(const Statement *statement, Oid work)
 {
@@ -225,11 +350,12 @@ statement_repeated_key(const Statement *statement, Oid work)
 	scope_set("work_mem", psprintf("%d", maintenance_work_mem));
 	scope_set("enable_hashagg", "off");
 	rows = sql_select(
-		psprintf("SELECT pg_catalog.concat_ws(', ', %s) AS key FROM %s"
-				 " WHERE pg_catalog.num_nulls(%s) OPERATOR(pg_catalog.=) 0"
+		psprintf("SELECT ROW(%s)::pg_catalog.text AS key FROM %s"
+				 " WHERE pg_catalog.num_nulls(%s) OPERATOR(pg_catalog.<=) %d"
 				 " GROUP BY %s"
 				 " HAVING pg_catalog.count(*) OPERATOR(pg_catalog.>) 1 LIMIT 1",
-				 key, relation_name(work), key, key));
+				 key, relation_name(work), key,
+				 nulls_match(statement) ? list_length(statement->key) : 0, key));
 	AtEOXact_GUC(false, level);
-	return rows ? psprintf("(%s)=(%s)", key, row_text(linitial(rows), "key")) : NULL;
+	return rows ? psprintf("(%s)=%s", key, row_text(linitial(rows), "key")) : NULL;
 }

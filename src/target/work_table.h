@@ -40,8 +40,8 @@ extern List *swap_lock_list(Oid leaf, Oid work);
 extern void swap_files(Oid leaf, Oid work);
 
 /* refill.c */
-extern bool refill_must_truncate(Oid leaf);
-extern void refill_clear(Oid leaf);
+extern bool refill_must_truncate(Oid target);
+extern void refill_clear(Oid target);
 extern void refill_insert(Oid leaf, Oid work, BadRowSink *sink);
 extern void refill_statement_triggers(Oid target, bool before);
 

@@ -11,9 +11,12 @@
 
 #include "access/table.h"
 
+#include "catalog/event.h"
 #include "plan/graph.h"
 #include "plan/plan.h"
 #include "settings.h"
+#include "target/work_table.h"
+#include "util/fault.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
 
@@ -27,28 +30,34 @@ table_statement(const Job *job, const JobTable *table)
 	Mapping *mapping = mapping_open(job, table);
 	Statement *statement = rows_statement(mapping, rows_plan(mapping));
 
+	statement->only = options_parse(table->options)->without != NIL &&
+					  mapping->target->rd_rel->relkind == RELKIND_RELATION;
 	mapping_close(mapping);
 	return statement;
 }
 
+/* A rewrite would have moved rows from one batch to another. */
 static Oid
-work_table_of(const JobTable *table)
+lock_work_table(const JobTable *table, LOCKMODE lockmode)
 {
-	return ((Work *) linitial(work_list(table)))->relid;
+	Work *work = linitial(work_list(table));
+
+	table_close(work_table_open(work->relid, work->filenode, lockmode), NoLock);
+	return work->relid;
 }
 
-static int64
-count_pages(Oid work)
+static Portion *
+whole_table(const Job *job, const JobTable *table)
 {
-	Relation rel = table_open(work, AccessShareLock);
-	int64 pages = RelationGetNumberOfBlocks(rel);
+	Portion *portion = palloc0(sizeof(Portion));
 
-	table_close(rel, AccessShareLock);
-	return pages;
+	portion->statement = table_statement(job, table);
+	portion->work = lock_work_table(table, AccessShareLock);
+	portion->span = row_span_of_table(portion->work);
+	return portion;
 }
 
-/* MERGE allows a repeated key while it matches no row, but only if it sees both at once.
- */
+/* MERGE allows a repeated key that matches no row, but only if it sees both at once. */
 void
 run_key(const Job *job, JobTable *table, Task *task)
 {
@@ -69,23 +78,18 @@ run_key(const Job *job, JobTable *table, Task *task)
 	table_save(table);
 }
 
-/* Without an index, each batch would scan the whole target. */
 static bool
-is_divisible(const Job *job, const JobTable *table)
+is_divisible(const JobTable *table, const Portion *whole)
 {
-	Statement *statement = table_statement(job, table);
-
 	return !table->indivisible &&
 		   target_inspect(table->target)->needs_one_statement == NULL &&
-		   !statement_spans_source(statement) &&
-		   (statement->key == NIL || target_has_index_on(table->target, statement->key));
+		   statement_is_divisible(whole->statement) && apply_can_use_index(whole);
 }
 
 static void
-enqueue_batches(const Job *job, const JobTable *table)
+enqueue_batches(const Job *job, const JobTable *table, const Portion *whole)
 {
-	Oid work = work_table_of(table);
-	int64 pages = count_pages(work);
+	int64 pages = row_span_pages(whole->span);
 	int64 even =
 		Max(pages / ((int64) job->workers * BATCHES_PER_WORKER) + 1, LEAST_BATCH_PAGES);
 	int64 step = Min(even, (int64) settings.checkpoint_size * 1024 / BLCKSZ);
@@ -94,15 +98,33 @@ enqueue_batches(const Job *job, const JobTable *table)
 	{
 		Range range = {.first_page = first, .end_page = Min(first + step, pages)};
 
-		task_add_apply(table, work, &range,
+		task_add_apply(table, whole->work, &range,
 					   table->bytes / pages * (range.end_page - first));
 	}
+}
+
+typedef struct Division
+{
+	const Job *job;
+	const JobTable *table;
+	Portion *whole; /* NULL if the table has to be taken at once */
+} Division;
+
+static void
+divide(void *argument)
+{
+	Division *division = argument;
+	Portion *whole = whole_table(division->job, division->table);
+
+	if (is_divisible(division->table, whole))
+		division->whole = whole;
 }
 
 static void
 enqueue_group(const Job *job, const TableGroup *group)
 {
 	JobTable *first = linitial(group->tables);
+	Division division = {job, first};
 
 	foreach_ptr (JobTable, table, group->tables)
 	{
@@ -111,10 +133,53 @@ enqueue_group(const Job *job, const TableGroup *group)
 		table->apply_group = first->number;
 		table_save(table);
 	}
-	if (!group->is_circular && is_divisible(job, first))
-		enqueue_batches(job, first);
+
+	/* An error is left for the task to meet, where it fails just this table. */
+	if (!group->is_circular)
+		(void) attempt_call(divide, &division);
+	if (division.whole != NULL)
+		enqueue_batches(job, first, division.whole);
 	else
 		task_add_apply(first, InvalidOid, &range_of(NULL, NULL), first->bytes);
+}
+
+static bool
+any_deletes(const Job *job, const List *tables)
+{
+	foreach_ptr (JobTable, table, tables)
+		if (statement_deletes(table_statement(job, table)))
+			return true;
+	return false;
+}
+
+/* Inserts want parents first and deletes children, so a merge with both takes all at once. */
+static List *
+unite_deleting_families(const Job *job, const List *groups)
+{
+	List *result = NIL;
+	Bitmapset *seen = NULL;
+
+	foreach_ptr (TableGroup, group, groups)
+	{
+		TableGroup *family;
+		List *members = NIL;
+
+		if (bms_is_member(group->family, seen))
+			continue;
+		seen = bms_add_member(seen, group->family);
+		family = palloc0(sizeof(TableGroup));
+		family->is_circular = true;
+		foreach_ptr (TableGroup, member, groups)
+			if (member->family == group->family)
+			{
+				members = lappend(members, member);
+				family->tables = list_concat(family->tables, member->tables);
+			}
+		if (list_length(members) > 1 && any_deletes(job, family->tables))
+			members = list_make1(family);
+		result = list_concat(result, members);
+	}
+	return result;
 }
 
 /* With no task left: close the last wave and start the next.  False if there is none. */
@@ -122,6 +187,7 @@ bool
 apply_next_wave(const Job *job)
 {
 	List *ready = NIL;
+	List *groups;
 
 	foreach_ptr (JobTable, table, table_list(job->id))
 		if (table->step == STEP_APPLYING)
@@ -129,21 +195,24 @@ apply_next_wave(const Job *job)
 		else if (table->step == STEP_READY)
 			ready = lappend(ready, table);
 
-	foreach_ptr (TableGroup, group, graph_groups(ready, job->mode == MODE_DELETE))
+	groups = graph_groups(ready, job->mode == MODE_DELETE);
+	if (job->mode == MODE_MERGE)
+		groups = unite_deleting_families(job, groups);
+	foreach_ptr (TableGroup, group, groups)
 		if (!group->must_wait)
 			enqueue_group(job, group);
 	return ready != NIL;
 }
 
-static Portion *
-whole_table(const Job *job, const JobTable *table)
+/* A row that was set aside would count as gone from the source. */
+static void
+check_source_is_whole(const JobTable *table, const Statement *statement)
 {
-	Portion *portion = palloc0(sizeof(Portion));
-
-	portion->statement = table_statement(job, table);
-	portion->work = work_table_of(table);
-	portion->end_page = count_pages(portion->work);
-	return portion;
+	if (statement_spans_source(statement) && reject_count(table) > 0)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("WHEN NOT MATCHED BY SOURCE needs every row of %s",
+					   table->source_name),
+				errhint("Mend the rows in bulkload.rejects on the source, and resume the job."));
 }
 
 static void
@@ -151,6 +220,7 @@ apply_group(const Job *job, const JobTable *first, Task *task, Rejects *rejects)
 {
 	List *members = NIL;
 	List *portions = NIL;
+	int64 tolerated = 0;
 	ListCell *member, *portion;
 
 	foreach_ptr (JobTable, table, table_list(job->id))
@@ -158,9 +228,10 @@ apply_group(const Job *job, const JobTable *first, Task *task, Rejects *rejects)
 		{
 			members = lappend(members, table);
 			portions = lappend(portions, whole_table(job, table));
-			rejects->sink.tolerant |= options_max_errors(job, table) > 0;
+			check_source_is_whole(table, ((Portion *) llast(portions))->statement);
+			tolerated += Min(options_max_errors(job, table), PG_INT32_MAX);
 		}
-	apply_together(portions, &rejects->sink);
+	apply_together(portions, &rejects->sink, tolerated);
 
 	forboth (member, members, portion, portions)
 		if (((JobTable *) lfirst(member))->number == first->number)
@@ -180,11 +251,10 @@ run_apply(const Job *job, JobTable *table, Task *task)
 	else
 	{
 		Portion portion = {table_statement(job, table), task->work_table,
-						   task->range.first_page, task->range.end_page};
+						   row_span_of_pages(task->range.first_page, task->range.end_page)};
 
 		/* After a deadlock, most likely with another batch, go alone. */
-		LockRelationOid(task->work_table,
-						task->failures > 0 ? ExclusiveLock : RowShareLock);
+		lock_work_table(table, task->failures > 0 ? ExclusiveLock : RowShareLock);
 		apply_batch(&portion, &rejects->sink);
 		task->counts = portion.counts;
 	}

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -28,6 +29,7 @@ typedef struct Outlet
 {
 	Oid leaf;
 	PageWriter *writer;
+	bool may_overflow; /* a row may be too big even after TOAST */
 } Outlet;
 
 typedef struct Loader
@@ -83,29 +85,47 @@ open_writer(Loader *loader, Oid leaf, TupleDesc layout)
 	return page_writer_begin(rel, loader->leaf_count, spare);
 }
 
-static PageWriter *
-writer_for(Loader *loader, Relation leaf)
+static bool
+may_overflow(TupleDesc layout)
+{
+	Size size = MAXALIGN(SizeofHeapTupleHeader + BITMAPLEN(layout->natts));
+
+	for (int i = 0; i < layout->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(layout, i);
+
+		if (column->attlen < 0 && column->attstorage == TYPSTORAGE_PLAIN)
+			return true;
+		size += MAXALIGN(column->attlen < 0 ? TOAST_POINTER_SIZE : column->attlen) +
+				MAXIMUM_ALIGNOF;
+	}
+	return size > MaxHeapTupleSize;
+}
+
+static Outlet *
+outlet_for(Loader *loader, Relation leaf)
 {
 	Oid relid = leaf ? RelationGetRelid(leaf) : loader->table->target;
 	bool found;
 
 	if (likely(loader->last_outlet != NULL && loader->last_outlet->leaf == relid))
-		return loader->last_outlet->writer;
+		return loader->last_outlet;
 	loader->last_outlet = hash_search(loader->outlets, &relid, HASH_ENTER, &found);
 	if (!found)
 	{
+		TupleDesc layout = leaf ? RelationGetDescr(leaf) : loader->plan->recipe.output;
+
 		close_guard(loader);
-		loader->last_outlet->writer = open_writer(
-			loader, relid, leaf ? RelationGetDescr(leaf) : loader->plan->recipe.output);
+		loader->last_outlet->writer = open_writer(loader, relid, layout);
+		loader->last_outlet->may_overflow = may_overflow(layout);
 	}
-	return loader->last_outlet->writer;
+	return loader->last_outlet;
 }
 
 static void
-reject_row(Loader *loader, HeapTuple tuple)
+reject_row(Loader *loader, HeapTuple tuple, const char *column)
 {
 	MemoryContext old = loader->guard.context;
-	const char *column = shaper_failed_column(loader->shaper);
 	ErrorData *error;
 
 	loader->guard.context = loader->error_context;
@@ -137,13 +157,39 @@ shape_guarded(Loader *loader, HeapTuple tuple, Relation *leaf)
 	}
 	PG_CATCH();
 	{
-		reject_row(loader, tuple);
+		reject_row(loader, tuple, shaper_failed_column(loader->shaper));
 	}
 	PG_END_TRY();
 
 	if (loader->guards_each_row)
 		close_guard(loader);
 	return shaped;
+}
+
+/* For a row that takes more than private memory.  False if it is set aside. */
+static pg_noinline bool
+put_slowly(Loader *loader, const Outlet *outlet, HeapTuple shaped, HeapTuple fetched)
+{
+	close_guard(loader);
+	if (!outlet->may_overflow)
+	{
+		page_writer_put(outlet->writer, shaped);
+		return true;
+	}
+
+	loader->guard = attempt_begin();
+	PG_TRY();
+	{
+		page_writer_put(outlet->writer, shaped);
+	}
+	PG_CATCH();
+	{
+		reject_row(loader, fetched, NULL);
+		return false;
+	}
+	PG_END_TRY();
+	attempt_keep(loader->guard);
+	return true;
 }
 
 /* All of a job's workers draw on one allowance. */
@@ -182,29 +228,29 @@ static void
 load_rows(Loader *loader, Reader *reader)
 {
 	Task *task = loader->task;
-	HeapTuple tuple;
+	HeapTuple fetched;
 
-	while ((tuple = reader->next(reader)) != NULL)
+	/* A reader cannot count the rows that a local filter keeps. */
+	while ((loader->table->local_filter == NULL || task->rows_loaded != task->quota) &&
+		   (fetched = reader->next(reader)) != NULL)
 	{
 		Relation leaf = loader->target;
+		HeapTuple tuple = fetched;
 
 		task->rows_read++;
-		if (!shaper_can_pass(loader->shaper, tuple))
+		if (!shaper_can_pass(loader->shaper, fetched))
 		{
-			tuple = shape_guarded(loader, tuple, &leaf);
+			tuple = shape_guarded(loader, fetched, &leaf);
 			if (task->rows_read % 64 == 0)
 				progress_beat();
 		}
 		if (tuple != NULL)
 		{
-			PageWriter *writer = writer_for(loader, leaf);
+			Outlet *outlet = outlet_for(loader, leaf);
 
-			if (!page_writer_try_put(writer, tuple))
-			{
-				close_guard(loader);
-				page_writer_put(writer, tuple);
-			}
-			task->rows_loaded++;
+			if (page_writer_try_put(outlet->writer, tuple) ||
+				put_slowly(loader, outlet, tuple, fetched))
+				task->rows_loaded++;
 		}
 		if (reader->bytes - loader->reported_bytes >= REPORT_EVERY_BYTES)
 			report_progress(loader, reader);

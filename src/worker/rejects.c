@@ -70,8 +70,7 @@ rejects_add(Rejects *rejects, ErrorData *error, Jsonb *row)
 	rejects->count++;
 }
 
-/* Other workers may have been setting rows aside too.  Call this last before the commit.
- */
+/* Other workers may have set rows aside too.  Call this last before the commit. */
 void
 rejects_end(Rejects *rejects)
 {
