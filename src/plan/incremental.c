@@ -11,6 +11,7 @@
 
 #include "catalog/event.h"
 #include "catalog/snapshot.h"
+#include "compat.h"
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "source/foreign.h"

@@ -245,6 +245,9 @@ sample_text(const Statement *statement)
 static void
 name_merge_clauses(void *argument)
 {
+	if (geterrcode() == ERRCODE_SYNTAX_ERROR)
+		errhint("Give only the WHEN clauses of a MERGE, with the source row as s and the "
+				"target row as t.  Rows are matched on \"key\".");
 	errposition(0);
 	errcontext("merge_clauses \"%s\"", (const char *) argument);
 }
@@ -263,8 +266,7 @@ statement_check(const Statement *statement)
 		if (!equal(parse_merge(statement, statement->merge_clauses)->joinCondition,
 				   parse_merge(statement, "WHEN MATCHED THEN DO NOTHING")->joinCondition))
 			ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
-					errmsg("merge_clauses must begin with WHEN"),
-					errhint("Rows are matched on the columns in \"key\"."));
+					errmsg("merge_clauses must begin with WHEN"));
 	}
 
 	sql = sample_text(statement);
