@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "optimizer/optimizer.h"
+#include "utils/memutils.h"
 
 #include "catalog/event.h"
 #include "catalog/snapshot.h"
@@ -92,7 +93,13 @@ plan_incremental(const Job *job, JobTable *table, Origin *origin, const char **r
 	if (obstacle == NULL)
 	{
 		if (origin->snapshot == NULL)
+		{
+			/* The origin outlives the memory in which one table is planned. */
+			MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(origin));
+
 			origin->snapshot = snapshot_export(origin->source);
+			MemoryContextSwitchTo(caller);
+		}
 		old = snapshot_get(last->job_id, table->server, LATEST_EPOCH);
 		obstacle = old ? snapshot_break(old, origin->snapshot) :
 						 "the last run's snapshot is unknown";
