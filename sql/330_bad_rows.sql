@@ -12,7 +12,7 @@ CALL on_source($$
     UPDATE t SET u = 1 WHERE id = 40;
     UPDATE t SET span = '[1,2)' WHERE id = 50;
     UPDATE t SET ref = 2 WHERE id = 60;
-    UPDATE t SET wide = repeat('x', 9000) WHERE id = 70;
+    UPDATE t SET wide = (SELECT string_agg(md5(i::text), '') FROM generate_series(1, 300) i) WHERE id = 70;
     UPDATE t SET id = 1000 WHERE id = 80$$);
 CALL import();
 CREATE TABLE known (id int PRIMARY KEY);

@@ -36,6 +36,7 @@ typedef struct Refill
 {
 	Relation rel;
 	Scope scope;
+	MemoryContext outer;
 	EState *estate;
 	ResultRelInfo *info;
 	TupleTableSlot *slot;
@@ -67,6 +68,7 @@ refill_begin(Oid relid)
 	PushActiveSnapshot(GetLatestSnapshot());
 
 	refill->estate = executor_state_for(refill->rel);
+	refill->outer = MemoryContextSwitchTo(refill->estate->es_query_cxt);
 	refill->estate->es_snapshot = GetActiveSnapshot();
 	refill->estate->es_output_cid = GetCurrentCommandId(true);
 	refill->info = makeNode(ResultRelInfo);
@@ -88,6 +90,7 @@ refill_end(Refill *refill)
 	AfterTriggerEndQuery(refill->estate);
 	ExecResetTupleTable(refill->estate->es_tupleTable, false);
 	ExecCloseResultRelations(refill->estate);
+	MemoryContextSwitchTo(refill->outer);
 	FreeExecutorState(refill->estate);
 	PopActiveSnapshot();
 	scope_leave(refill->scope);
@@ -315,13 +318,9 @@ insert_rows(void *argument)
 	work_table_check_layout(insertion->work, RelationGetDescr(refill->rel));
 	while (table_scan_getnextslot_tidrange(scan, ForwardScanDirection, staged))
 	{
-		MemoryContext old;
-
 		ResetPerTupleExprContext(refill->estate);
-		old = MemoryContextSwitchTo(GetPerTupleMemoryContext(refill->estate));
 		ExecCopySlot(refill->slot, staged);
 		ExecSimpleRelationInsert(refill->info, refill->estate, refill->slot);
-		MemoryContextSwitchTo(old);
 		progress_beat();
 	}
 	table_endscan(scan);
