@@ -73,6 +73,7 @@ CREATE TABLE bulkload.job_table (
     provable        boolean NOT NULL DEFAULT false,
     lockable        boolean NOT NULL DEFAULT false,
     key_is_unique   boolean NOT NULL DEFAULT false, -- the source vouches for it
+    followed        jsonb,                  -- the source as its stream will name it
     baseline_job    bigint,                 -- the run that "incremental" builds on
     source_sequences jsonb,                 -- position by source column
     sequences       jsonb,                  -- position by the target's sequence
@@ -173,6 +174,21 @@ CREATE TABLE bulkload.extent (
 CREATE INDEX extent_task ON bulkload.extent (task_id);
 COMMENT ON TABLE bulkload.extent IS 'Internal: the pages that each batch has committed';
 
+CREATE TABLE bulkload.stream (
+    job_id          bigint PRIMARY KEY,
+    server          oid NOT NULL,
+    slot_name       text NOT NULL,
+    publication     text NOT NULL,
+    owns_publication boolean NOT NULL,
+    applied_lsn     pg_lsn,                 -- commits together with the changes
+    changed_lsn     pg_lsn,                 -- applied_lsn as the last change left it
+    source_lsn      pg_lsn,
+    behind_since    timestamptz,            -- when the oldest unapplied change committed
+    last_commit_at  timestamptz,
+    last_operation  text
+);
+COMMENT ON TABLE bulkload.stream IS 'Internal: see the view streams';
+
 CREATE TABLE bulkload.event (
     event_id        bigserial PRIMARY KEY,
     job_id          bigint NOT NULL,
@@ -249,6 +265,10 @@ COMMENT ON FUNCTION bulkload_start IS 'Plan a load of foreign tables; it begins 
 CREATE PROCEDURE bulkload_wait(job_id bigint, timeout interval DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON PROCEDURE bulkload_wait IS 'Commit, show a job''s progress, and raise its error if it fails';
+
+CREATE PROCEDURE bulkload_finish(job_id bigint, timeout interval DEFAULT NULL)
+LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON PROCEDURE bulkload_finish IS 'Cut over: catch up with the source, set sequences, stop following';
 
 CREATE FUNCTION bulkload_pause(job_id bigint)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
@@ -371,7 +391,7 @@ FROM bulkload.visible_job j,
                      sum(t.weight_done) FILTER (WHERE t.kind <> 'read') AS built
               FROM bulkload.live_task t WHERE t.job_id = j.job_id) s,
      -- What follows the reading of a table weighs as much as the table, in smaller coin.
-     LATERAL (SELECT CASE WHEN j.state = 'complete' THEN 1
+     LATERAL (SELECT CASE WHEN j.state = 'complete' OR j.phase = 'following' THEN 1
                           ELSE coalesce((0.8 * s.read + 0.19 * least(coalesce(s.built, 0), s.total))
                                         / nullif(s.total, 0), 0) END AS done,
                      j.earlier_time + coalesce(clock_timestamp() - j.resumed_at, '0') AS elapsed) p;
@@ -449,6 +469,16 @@ JOIN bulkload.named_table t USING (job_id, table_no)
 WHERE pg_has_role(j.owner, 'USAGE');
 COMMENT ON VIEW bulkload.rejects IS 'Rows that were set aside under max_errors, with the cause';
 
+CREATE VIEW bulkload.streams WITH (security_barrier) AS
+SELECT s.job_id, s.slot_name, s.applied_lsn,
+       greatest(s.source_lsn - s.applied_lsn, 0)::bigint AS lag_bytes,
+       CASE WHEN j.state = 'following' OR s.behind_since IS NOT NULL
+            THEN greatest(clock_timestamp() - s.behind_since, '0') END AS lag,
+       s.last_commit_at, s.last_operation
+FROM bulkload.stream s JOIN bulkload.visible_job j USING (job_id)
+WHERE j.state NOT IN ('complete', 'cancelled');
+COMMENT ON VIEW bulkload.streams IS 'A row per job that follows its source: position and lag';
+
 -- USAGE on the schema is the gate.
 GRANT SELECT ON bulkload.jobs, bulkload.tables, bulkload.segments, bulkload.workers,
-    bulkload.events, bulkload.rejects TO PUBLIC;
+    bulkload.events, bulkload.rejects, bulkload.streams TO PUBLIC;

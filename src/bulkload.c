@@ -85,6 +85,10 @@ _PG_init(void)
 	define_number("bulkload.history_retention",
 				  "Sets how long finished jobs stay listed.", &settings.history_retention,
 				  30 * 24 * 60 * 60, 0, GUC_UNIT_S);
+	define_number(
+		"bulkload.wal_alert_size",
+		"Sets the WAL that a stopped job may hold back on its source before an alert.",
+		&settings.wal_alert_size, 1024, 0, GUC_UNIT_MB);
 	define_text("bulkload.alert_command",
 				"Sets the shell command that gets each alert as an e-mail.",
 				&settings.alert_command, GUC_SUPERUSER_ONLY, NULL);

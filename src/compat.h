@@ -43,6 +43,7 @@ extern void _PG_init(void);
 #define stringToQualifiedNameList(string, escontext) stringToQualifiedNameList(string)
 #define build_attrmap_by_name_if_req(in, out, missing_ok)                                \
 	build_attrmap_by_name_if_req(in, out)
+#define build_attrmap_by_name(in, out, missing_ok) build_attrmap_by_name(in, out)
 #define ExecGetRootToChildMap(info, estate) ((info)->ri_RootToPartitionMap)
 #define EvalPlanQualInit(state, estate, plan, marks, param, relations)                   \
 	EvalPlanQualInit(state, estate, plan, marks, param)

@@ -16,6 +16,7 @@ typedef struct Settings
 	char *alert_to;
 	char *trusted_servers;
 	int history_retention; /* s */
+	int wal_alert_size;	   /* MB */
 } Settings;
 
 extern Settings settings;

@@ -25,7 +25,7 @@ put_process(ReturnSetInfo *result, Process *process, int64 job_id)
 								(int) strnlen(progress->activity, ACTIVITY_LENGTH));
 	Datum values[] = {
 		Int32GetDatum(process->pid),
-		CStringGetTextDatum(role_names[process->role]),
+		CStringGetTextDatum(process->is_applier ? "applier" : role_names[process->role]),
 		Int64GetDatum(job_id),
 		UInt64GetDatum(pg_atomic_read_u64(&progress->task_id)),
 		PointerGetDatum(cstring_to_text_with_len(progress->activity, length)),

@@ -12,6 +12,7 @@
 
 #include "api/access.h"
 #include "catalog/event.h"
+#include "follow/origin.h"
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "util/fault.h"
@@ -62,12 +63,6 @@ check_arguments(Jsonb *arguments)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("\"source\" must not be null"),
 				errhint("Name foreign tables, as in 'legacy.orders' or 'legacy.*'."));
-	if (json_bool(arguments, "follow") || json_get(arguments, "publication") != NULL)
-		ereport(
-			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("\"follow\" and \"publication\" are not supported"),
-			errhint("To catch up with a source, repeat a load with mode => 'upsert' and "
-					"incremental => true."));
 }
 
 static Call
@@ -249,6 +244,8 @@ bulkload_start(PG_FUNCTION_ARGS)
 	owner_check(GetUserId());
 	call = read_call(fcinfo);
 	mode = option_choice("mode", mode_names, json_text(call.arguments, "mode"));
+
+	follow_check_call(call.arguments, mode);
 
 	/* Of two equal calls at once, the second waits here and then finds the first's job.
 	 */

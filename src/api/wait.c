@@ -10,6 +10,7 @@
 #include "utils/timestamp.h"
 
 #include "api/access.h"
+#include "api/wait.h"
 #include "catalog/event.h"
 #include "catalog/store.h"
 #include "compat.h"
@@ -33,6 +34,13 @@ typedef struct Watch
 	int64 last_event;
 } Watch;
 
+static bool
+is_summary(const Event *event)
+{
+	return strcmp(event->kind, "job_complete") == 0 ||
+		   strcmp(event->kind, "job_following") == 0;
+}
+
 /* Failures are left for the error that ends the wait. */
 static void
 show_events(Watch *watch)
@@ -40,8 +48,7 @@ show_events(Watch *watch)
 	foreach_ptr (Event, event, event_list(watch->job_id, watch->last_event))
 	{
 		watch->last_event = event->id;
-		if (strcmp(event->kind, "job_failed") != 0 &&
-			strcmp(event->kind, "job_complete") != 0)
+		if (strcmp(event->kind, "job_failed") != 0 && !is_summary(event))
 			ereport(NOTICE,
 					errmsg("job " INT64_FORMAT ": %s", watch->job_id, event->message));
 	}
@@ -60,21 +67,25 @@ show_progress(Watch *watch, TimestampTz now)
 		now, Min(Max(waited / 20, SHOW_FIRST_MS), SHOW_LEAST_MS));
 }
 
+/* Of the job's latest end: loaded, or complete. */
 static void
-report_end(const Job *job)
+show_summary(int64 job_id)
 {
-	List *events = event_list(job->id, 0);
+	const Event *summary = NULL;
+
+	foreach_ptr (Event, event, event_list(job_id, 0))
+		if (is_summary(event))
+			summary = event;
+	if (summary != NULL)
+		ereport(NOTICE, errmsg("job " INT64_FORMAT ": %s", job_id, summary->message),
+				summary->detail ? errdetail_internal("%s", summary->detail) : 0);
+}
+
+static void
+report_stop(const Job *job)
+{
 	ErrorData *error;
 
-	if (job->state == JOB_COMPLETE)
-	{
-		foreach_ptr (Event, event, events)
-			if (strcmp(event->kind, "job_complete") == 0)
-				ereport(NOTICE,
-						errmsg("job " INT64_FORMAT ": %s", job->id, event->message),
-						event->detail ? errdetail_internal("%s", event->detail) : 0);
-		return;
-	}
 	if (job->state == JOB_PAUSED)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("job " INT64_FORMAT " is paused", job->id),
@@ -93,8 +104,7 @@ report_end(const Job *job)
 	ThrowErrorData(error);
 }
 
-/* Returns whether the job is still under way. */
-static bool
+static JobState
 look(Watch *watch)
 {
 	TimestampTz now = GetCurrentTimestamp();
@@ -103,59 +113,81 @@ look(Watch *watch)
 	if (job == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("job " INT64_FORMAT " no longer exists", watch->job_id));
+	if (job->state == JOB_COMPLETE || job->state == JOB_FOLLOWING)
+		return job->state;
 	if (!job_is_runnable(job))
-	{
-		report_end(job);
-		return false;
-	}
+		report_stop(job);
 	if (now >= watch->deadline)
 		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
 				errmsg("timed out waiting for job " INT64_FORMAT, job->id),
 				errhint("The job goes on; wait again, or see bulkload.jobs."));
 	show_events(watch);
 	show_progress(watch, now);
-	return true;
+	return job->state;
+}
+
+/* For a procedure whose second argument is a timeout: connects to SPI, and returns the
+ * deadline. */
+TimestampTz
+wait_begin(FunctionCallInfo fcinfo, const char *procedure)
+{
+	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
+		castNode(CallContext, fcinfo->context)->atomic)
+		ereport(
+			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+			errmsg("%s cannot run inside a transaction block", procedure),
+			errdetail("It has to commit for the job to begin."),
+			errhint(
+				"Send the CALL on its own: outside BEGIN, functions and strings of several "
+				"statements."));
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	if (PG_ARGISNULL(1))
+		return DT_NOEND;
+	return DatumGetTimestampTz(DirectFunctionCall2(
+		timestamptz_pl_interval, TimestampTzGetDatum(GetCurrentTimestamp()),
+		PG_GETARG_DATUM(1)));
+}
+
+/* Commit, and wait until the job is complete or following; anything else is an error. */
+JobState
+wait_for_job(int64 job_id, TimestampTz deadline)
+{
+	MemoryContext round = AllocSetContextCreate(CurrentMemoryContext, "bulkload wait",
+												ALLOCSET_DEFAULT_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(round);
+	TimestampTz now = GetCurrentTimestamp();
+	Watch watch = {job_id, now, deadline,
+				   TimestampTzPlusMilliseconds(now, SHOW_FIRST_MS)};
+	JobState state;
+
+	foreach_ptr (Event, event, event_list(job_id, 0))
+		watch.last_event = event->id;
+	do
+	{
+		/* No snapshot or lock is held while we sleep. */
+		SPI_commit();
+		MemoryContextReset(round);
+		registry_await_change(
+			Min(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline),
+				LOOK_EVERY_MS));
+		state = look(&watch);
+	} while (state != JOB_COMPLETE && state != JOB_FOLLOWING);
+
+	ConditionVariableCancelSleep();
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(round);
+	return state;
 }
 
 Datum
 bulkload_wait(PG_FUNCTION_ARGS)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	Watch watch = {0, now, DT_NOEND, TimestampTzPlusMilliseconds(now, SHOW_FIRST_MS)};
-	MemoryContext round;
+	int64 job_id;
 
 	access_require_supervisor();
-	watch.job_id = access_job(fcinfo)->id;
-	if (fcinfo->context == NULL || !IsA(fcinfo->context, CallContext) ||
-		castNode(CallContext, fcinfo->context)->atomic)
-		ereport(
-			ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
-			errmsg("bulkload_wait() cannot run inside a transaction block"),
-			errdetail("It has to commit for the job to begin."),
-			errhint(
-				"Send the CALL on its own: outside BEGIN, functions and strings of several "
-				"statements."));
-	if (!PG_ARGISNULL(1))
-		watch.deadline = DatumGetTimestampTz(DirectFunctionCall2(
-			timestamptz_pl_interval, TimestampTzGetDatum(now), PG_GETARG_DATUM(1)));
-	foreach_ptr (Event, event, event_list(watch.job_id, 0))
-		watch.last_event = event->id;
-
-	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	round = AllocSetContextCreate(CurrentMemoryContext, "bulkload wait",
-								  ALLOCSET_DEFAULT_SIZES);
-	for (bool under_way = true; under_way;)
-	{
-		/* No snapshot or lock is held while we sleep. */
-		SPI_commit();
-		registry_await_change(
-			Min(TimestampDifferenceMilliseconds(GetCurrentTimestamp(), watch.deadline),
-				LOOK_EVERY_MS));
-		MemoryContextSwitchTo(round);
-		under_way = look(&watch);
-		MemoryContextReset(round);
-	}
-	ConditionVariableCancelSleep();
+	job_id = access_job(fcinfo)->id;
+	(void) wait_for_job(job_id, wait_begin(fcinfo, "bulkload_wait()"));
+	show_summary(job_id);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -16,10 +16,10 @@
 
 const char *const mode_names[] = {"copy",	"replace", "append", "upsert",
 								  "delete", "merge",   NULL};
-const char *const job_state_names[] = {"queued",   "running",	"paused", "failed",
-									   "complete", "cancelled", NULL};
-const char *const phase_names[] = {"reading",  "indexing",	"checking", "publishing",
-								   "applying", "finishing", NULL};
+const char *const job_state_names[] = {"queued", "running",	 "following", "paused",
+									   "failed", "complete", "cancelled", NULL};
+const char *const phase_names[] = {"reading",  "indexing",	"checking",	 "publishing",
+								   "applying", "finishing", "following", NULL};
 
 static Job *
 job_from_row(const Row *row)
@@ -236,6 +236,7 @@ job_purge_history(void)
 		" segments AS (DELETE FROM bulkload.segment t USING old WHERE t.job_id = old.job_id),"
 		" tasks AS (DELETE FROM bulkload.task t USING old WHERE t.job_id = old.job_id),"
 		" snapshots AS (DELETE FROM bulkload.snapshot t USING old WHERE t.job_id = old.job_id),"
+		" streams AS (DELETE FROM bulkload.stream t USING old WHERE t.job_id = old.job_id),"
 		" rejects AS (DELETE FROM bulkload.reject t USING old WHERE t.job_id = old.job_id)"
 		" DELETE FROM bulkload.event t USING old WHERE t.job_id = old.job_id",
 		arg_int(Max(settings.history_retention, LEAST_RETENTION_S)));

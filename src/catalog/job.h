@@ -25,13 +25,14 @@ typedef enum JobState
 {
 	JOB_QUEUED,
 	JOB_RUNNING,
+	JOB_FOLLOWING,
 	JOB_PAUSED,
 	JOB_FAILED,
 	JOB_COMPLETE,
 	JOB_CANCELLED
 } JobState;
 
-#define job_is_runnable(job) ((job)->state <= JOB_RUNNING)
+#define job_is_runnable(job) ((job)->state <= JOB_FOLLOWING)
 #define job_is_finished(job) ((job)->state >= JOB_COMPLETE)
 
 /* See worker/leader.c. */
@@ -42,7 +43,8 @@ typedef enum Phase
 	PHASE_CHECKING,
 	PHASE_PUBLISHING,
 	PHASE_APPLYING,
-	PHASE_FINISHING
+	PHASE_FINISHING,
+	PHASE_FOLLOWING
 } Phase;
 
 extern const char *const mode_names[];

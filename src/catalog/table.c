@@ -54,6 +54,7 @@ table_from_row(const Row *row)
 	table->mapping_print = row_text(row, "mapping_print");
 	table->local_filter = row_text(row, "local_filter");
 	table->remote_name = row_text(row, "remote_name");
+	table->followed = row_json(row, "followed");
 	table->lockable = row_bool(row, "lockable");
 	table->key_is_unique = row_bool(row, "key_is_unique");
 	table->foreign_keys = row_json(row, "foreign_keys");
@@ -106,6 +107,7 @@ table_save(const JobTable *table)
 		"     indivisible = $20, apply_group = $21, note = $22, local_filter = $23,"
 		"     index_print = $24, file_print = $25, lockable = $26,"
 		"     key_is_unique = $27, foreign_keys = $28, mapping_print = $29,"
+		"     followed = $30,"
 		"     holds_target = holds_target AND $5 <> 'skipped'"
 		" WHERE job_id = $1 AND table_no = $2",
 		arg_int(table->job_id), arg_int(table->number), arg_oid(table->target),
@@ -120,7 +122,8 @@ table_save(const JobTable *table)
 		arg_int(table->apply_group), arg_text(table->note), arg_text(table->local_filter),
 		arg_text(table->index_print), arg_text(table->file_print),
 		arg_bool(table->lockable), arg_bool(table->key_is_unique),
-		arg_json(table->foreign_keys), arg_text(table->mapping_print));
+		arg_json(table->foreign_keys), arg_text(table->mapping_print),
+		arg_json(table->followed));
 }
 
 JobTable *

@@ -77,6 +77,7 @@ typedef struct JobTable
 	char *mapping_print;
 	bool provable;
 	bool lockable;
+	Jsonb *followed;	/* see follow/origin.c */
 	int64 baseline_job; /* 0 for none */
 
 	/* learned on the way */

@@ -21,8 +21,8 @@
 #include "util/sql.h"
 
 /* With NULL for the dropped ones, so that positions hold. */
-static List *
-column_names(Relation rel)
+List *
+mapping_column_names(Relation rel)
 {
 	List *names = NIL;
 
@@ -39,8 +39,8 @@ column_names(Relation rel)
 static void
 match_columns(Mapping *mapping)
 {
-	List *sources = column_names(mapping->foreign);
-	List *targets = column_names(mapping->target);
+	List *sources = mapping_column_names(mapping->foreign);
+	List *targets = mapping_column_names(mapping->target);
 	ListCell *cell;
 
 	mapping->sources = palloc0(sizeof(AttrNumber) * list_length(targets));
@@ -209,7 +209,7 @@ mapping_check_remote(const Mapping *mapping)
 AttrNumber
 mapping_find_column(Relation rel, const char *typed, const char *argument)
 {
-	int found = names_match_typed(column_names(rel), typed);
+	int found = names_match_typed(mapping_column_names(rel), typed);
 
 	if (found < 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),

@@ -22,6 +22,7 @@ typedef struct Mapping
 
 /* columns.c */
 extern Mapping *mapping_open(const Job *job, const JobTable *table);
+extern List *mapping_column_names(Relation rel);
 extern void mapping_close(Mapping *mapping);
 extern RemoteColumn *mapping_remote_column(const Mapping *mapping, int attnum);
 extern AttrNumber mapping_find_column(Relation rel, const char *typed,

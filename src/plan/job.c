@@ -273,7 +273,8 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 	}
 	check_publishing(job, planned);
 
-	if (workers <= 0)
+	/* The size of the tables says nothing about how fast they change. */
+	if (workers <= 0 && !json_bool(job->arguments, "follow"))
 		job->workers = (int) Min(job->workers, effort / BYTES_PER_WORKER + 1);
 	job_save(job);
 	foreach_ptr (Requested, requested, request->tables)

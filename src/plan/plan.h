@@ -36,6 +36,9 @@ extern TargetFacts *plan_check_target(const Job *job, const JobTable *table,
 									  bool indexes_too);
 extern void plan_check_empty(const JobTable *table);
 
+/* sequences.c */
+extern Jsonb *plan_sequence_positions(const JobTable *table);
+
 /* incremental.c */
 extern const char *plan_incremental(const Job *job, JobTable *table, Origin *origin,
 									const char **reason);

@@ -10,6 +10,7 @@
 #include "catalog/pg_inherits.h"
 
 #include "compat.h"
+#include "follow/origin.h"
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "plan/split.h"
@@ -261,6 +262,9 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	if (origin != NULL)
 		probe_source(&splitter, rows, segments);
 	mapping_close(mapping);
+
+	if (json_bool(job->arguments, "follow"))
+		follow_plan_table(job, table, splitter.source, remote);
 
 	table->step = STEP_PREPARING;
 	table->split = splitter.split;

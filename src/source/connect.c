@@ -54,9 +54,9 @@ is_connection_option(const char *keyword)
 
 /* Of two values for a keyword, libpq takes the later. */
 static Parameters
-connection_parameters(const List *options, const char *application_name)
+connection_parameters(const List *options, const char *application_name, bool replication)
 {
-	int room = list_length(options) + 6;
+	int room = list_length(options) + 7;
 	Parameters parameters = {palloc0(sizeof(char *) * room),
 							 palloc0(sizeof(char *) * room)};
 
@@ -67,6 +67,7 @@ connection_parameters(const List *options, const char *application_name)
 			add_parameter(&parameters, option->defname, defGetString(option));
 	add_parameter(&parameters, "application_name", application_name);
 	add_parameter(&parameters, "client_encoding", GetDatabaseEncodingName());
+	add_parameter(&parameters, "replication", replication ? "database" : NULL);
 	return parameters;
 }
 
@@ -124,13 +125,15 @@ report_no_connection(const Source *source, const char *cause)
 					"the user mapping."));
 }
 
-/* This wait has its own limit.  A source that does not answer is away; we are not hung. */
+/* This wait has its own limit.  A source that does not answer is away; we are not hung.
+ */
 static void
 await_connection(Source *source, const char *timeout_option)
 {
 	long timeout = timeout_option ? strtol(timeout_option, NULL, 10) : 0;
 	TimestampTz deadline = TimestampTzPlusMilliseconds(
-		GetCurrentTimestamp(), (timeout > 0 ? timeout : DEFAULT_CONNECT_TIMEOUT_S) * 1000);
+		GetCurrentTimestamp(),
+		(timeout > 0 ? timeout : DEFAULT_CONNECT_TIMEOUT_S) * 1000);
 	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
 
 	while (status != PGRES_POLLING_OK)
@@ -159,14 +162,13 @@ ignore_notice(void *argument, const PGresult *notice)
 {
 }
 
-/* The connection lasts as long as the current memory context, at most. */
-Source *
-source_connect(Oid server_id, const char *application_name)
+static Source *
+open_connection(Oid server_id, const char *application_name, bool replication)
 {
 	ForeignServer *server = GetForeignServer(server_id);
 	UserMapping *mapping = GetUserMapping(GetUserId(), server_id);
 	List *options = list_concat_copy(server->options, mapping->options);
-	Parameters parameters = connection_parameters(options, application_name);
+	Parameters parameters = connection_parameters(options, application_name, replication);
 	const char *password = foreign_option(options, "password");
 	Source *source = palloc0(sizeof(Source));
 
@@ -201,6 +203,24 @@ source_connect(Oid server_id, const char *application_name)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("server \"%s\" is older than PostgreSQL 12", source->server_name),
 				errhint("Read it through its wrapper, with transport => 'fdw'."));
+	return source;
+}
+
+/* The connection lasts as long as the current memory context, at most. */
+Source *
+source_connect(Oid server, const char *application_name)
+{
+	return open_connection(server, application_name, false);
+}
+
+/* Likewise, for logical replication. */
+Source *
+source_connect_sender(Oid server, const char *application_name)
+{
+	Source *source = open_connection(server, application_name, true);
+
+	source_pin_session(source);
+	source->backend_pid = pg_strtoint32(source_row(source, "SELECT pg_backend_pid()")[0]);
 	return source;
 }
 

@@ -2,7 +2,7 @@
  * connection.c
  *		Talking to a PostgreSQL source.
  *
- * A session is one read-only transaction.  Its settings are local to that, so
+ * Settings are local to each transaction, so
  * that they hold through a pooler and leave nothing behind there.  We wait on
  * the latch, never inside libpq, so that a signal always gets through.
  */
@@ -17,6 +17,11 @@
 #include "util/fault.h"
 #include "util/names.h"
 #include "util/progress.h"
+
+#define WHILE_WAITING_MS 200
+
+/* Longer than it takes for autovacuum to be told to yield. */
+#define WRITE_LOCK_TIMEOUT_MS 5000
 
 /* See await_copy_data(). */
 #define STREAMING_AFTER_BYTES (256 * 1024)
@@ -101,16 +106,22 @@ consume_input(Source *source)
 }
 
 static void
-send_query(Source *source, const char *sql)
+flush_output(Source *source)
 {
 	int unsent;
 
-	if (!PQsendQuery(source->connection, sql))
-		report_lost_connection(source);
 	while ((unsent = PQflush(source->connection)) > 0)
 		source_wait(source, WL_SOCKET_WRITEABLE, -1);
 	if (unsent < 0)
 		report_lost_connection(source);
+}
+
+static void
+send_query(Source *source, const char *sql)
+{
+	if (!PQsendQuery(source->connection, sql))
+		report_lost_connection(source);
+	flush_output(source);
 }
 
 /* Move the next result into source->result; false after the last. */
@@ -121,7 +132,9 @@ next_result(Source *source)
 	source->result = NULL;
 	while (PQisBusy(source->connection))
 	{
-		source_wait(source, WL_SOCKET_READABLE, -1);
+		if (!source_wait(source, WL_SOCKET_READABLE,
+						 source->while_waiting ? WHILE_WAITING_MS : -1))
+			source->while_waiting(source->while_waiting_argument);
 		consume_input(source);
 		progress_beat();
 	}
@@ -154,7 +167,8 @@ collect_results(Source *source, List **rows)
 	{
 		ExecStatusType status = PQresultStatus(source->result);
 
-		if (status == PGRES_COPY_OUT)
+		if (status == PGRES_COPY_OUT || status == PGRES_COPY_BOTH ||
+			status == PGRES_COPY_IN)
 			break;
 		if (status == PGRES_TUPLES_OK)
 			*rows = copy_rows(source->result);
@@ -228,36 +242,77 @@ source_isolate(const Range *range, const char *statement)
 		statement);
 }
 
-/*
- * Start the session's transaction, with whatever its database or role defaults
- * to put aside.  Without a snapshot to import, none is taken yet.
- */
+/* Statements that put aside whatever the source's database or role defaults to. */
+static char *
+pin_settings(const Source *source, const char *command, int lock_timeout_ms)
+{
+	static const char *const pinned[] = {"statement_timeout = 0",
+										 "idle_in_transaction_session_timeout = 0",
+										 "search_path = pg_catalog, pg_temp",
+										 "row_security = off",
+										 "DateStyle = ISO",
+										 "IntervalStyle = postgres",
+										 "TimeZone = 'UTC'",
+										 "extra_float_digits = 3",
+										 "bytea_output = hex",
+										 "lc_monetary = 'C'",
+										 "array_nulls = on",
+										 "standard_conforming_strings = on",
+										 "quote_all_identifiers = off",
+										 "transform_null_equals = off",
+										 "enable_tidscan = on",
+										 "synchronize_seqscans = off",
+										 "max_parallel_workers_per_gather = 0",
+										 "jit = off"};
+	StringInfoData sql;
+
+	initStringInfo(&sql);
+	appendStringInfo(&sql, "%s lock_timeout = %d", command, lock_timeout_ms);
+	for (size_t i = 0; i < lengthof(pinned); i++)
+		appendStringInfo(&sql, "; %s %s", command, pinned[i]);
+	if (source->version >= 170000)
+		appendStringInfo(&sql, "; %s transaction_timeout = 0", command);
+	return sql.data;
+}
+
+/* For a session that no pooler stands in for, and that may idle between transactions. */
+void
+source_pin_session(Source *source)
+{
+	source_query(
+		source,
+		psprintf("%s; SET wal_sender_timeout = 0%s", pin_settings(source, "SET", 0),
+				 source->version >= 140000 ? "; SET idle_session_timeout = 0" : ""));
+}
+
+/* Like source_query(), but in a transaction of its own if the session has none. */
+List *
+source_ask(Source *source, const char *sql)
+{
+	if (PQtransactionStatus(source->connection) != PQTRANS_IDLE)
+		return source_query(source, sql);
+	return source_query(
+		source,
+		psprintf("BEGIN ISOLATION LEVEL READ COMMITTED, READ ONLY; %s; %s; COMMIT",
+				 pin_settings(source, "SET LOCAL", 0), sql));
+}
+
+/* The one way in which anything is written to a source. */
+void
+source_write(Source *source, const char *sql)
+{
+	source_query(
+		source,
+		psprintf("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; %s; %s; COMMIT",
+				 pin_settings(source, "SET LOCAL", WRITE_LOCK_TIMEOUT_MS), sql));
+}
+
+/* Start the session's transaction.  Without a snapshot to import, none is taken yet. */
 static void
 begin(Source *source, const char *snapshot, int lock_timeout_ms, int sqlstate)
 {
-	char *sql =
-		psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;"
-				 " SET LOCAL statement_timeout = 0;"
-				 " SET LOCAL idle_in_transaction_session_timeout = 0;"
-				 " SET LOCAL lock_timeout = %d;%s"
-				 " SET LOCAL search_path = pg_catalog, pg_temp;"
-				 " SET LOCAL row_security = off;"
-				 " SET LOCAL DateStyle = ISO;"
-				 " SET LOCAL IntervalStyle = postgres;"
-				 " SET LOCAL TimeZone = 'UTC';"
-				 " SET LOCAL extra_float_digits = 3;"
-				 " SET LOCAL bytea_output = hex;"
-				 " SET LOCAL lc_monetary = 'C';"
-				 " SET LOCAL array_nulls = on;"
-				 " SET LOCAL standard_conforming_strings = on;"
-				 " SET LOCAL quote_all_identifiers = off;"
-				 " SET LOCAL transform_null_equals = off;"
-				 " SET LOCAL enable_tidscan = on;"
-				 " SET LOCAL synchronize_seqscans = off;"
-				 " SET LOCAL max_parallel_workers_per_gather = 0;"
-				 " SET LOCAL jit = off",
-				 lock_timeout_ms,
-				 source->version >= 170000 ? " SET LOCAL transaction_timeout = 0;" : "");
+	char *sql = psprintf("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; %s",
+						 pin_settings(source, "SET LOCAL", lock_timeout_ms));
 	List *rows;
 
 	if (snapshot == NULL)
@@ -349,31 +404,46 @@ await_copy_data(Source *source)
 	}
 }
 
-/* Put the next message into source->message and return its length; -1 at the end. */
+/* Put the next message into source->message and return its length: 0 if none is here yet,
+ * -1 at the end. */
 int
-source_copy_next(Source *source)
+source_copy_poll(Source *source)
 {
 	List *rows;
 	int length;
 
 	PQfreemem(source->message);
 	source->message = NULL;
-
-	for (bool tried = false;; tried = true)
+	if ((length = PQgetCopyData(source->connection, &source->message, true)) == 0)
 	{
-		length = PQgetCopyData(source->connection, &source->message, true);
-		if (length != 0)
-			break;
-		if (tried)
-			await_copy_data(source);
 		consume_input(source);
+		length = PQgetCopyData(source->connection, &source->message, true);
 	}
 
-	if (length > 0)
+	if (length >= 0)
 		source->received += length;
 	else if (length != -1)
 		report_lost_connection(source);
 	else if (!collect_results(source, &rows))
 		report_error(source, 0);
 	return length;
+}
+
+/* Likewise, but wait for one. */
+int
+source_copy_next(Source *source)
+{
+	int length;
+
+	while ((length = source_copy_poll(source)) == 0)
+		await_copy_data(source);
+	return length;
+}
+
+void
+source_copy_send(Source *source, const char *data, int length)
+{
+	if (PQputCopyData(source->connection, data, length) <= 0)
+		report_lost_connection(source);
+	flush_output(source);
 }

@@ -15,8 +15,8 @@
 #define ANY_PROCESS "(leader|worker) [0-9]+"
 
 /* Tells this database's jobs from others with the same number. */
-static uint32
-database_tag(void)
+uint32
+session_tag(void)
 {
 	uint64 tag = hash_combine64(GetSystemIdentifier(),
 								((uint64) PostPortNumber << 32) | MyDatabaseId);
@@ -28,7 +28,7 @@ char *
 session_name(int64 job_id, const char *role, int pid)
 {
 	return psprintf("bulkload job " INT64_FORMAT " %s %d (%08x)", job_id, role, pid,
-					database_tag());
+					session_tag());
 }
 
 /* "process" is a regular expression for the role and the process id. */
@@ -36,12 +36,13 @@ static List *
 query_sessions(Source *source, const char *columns, int64 job_id, const char *process,
 			   const char *condition)
 {
-	return source_query(
-		source, psprintf("SELECT pg_stat_clear_snapshot();"
-						 " SELECT %s FROM pg_stat_get_activity(NULL)"
-						 " WHERE application_name ~ '^bulkload job " INT64_FORMAT " %s .%08x'"
-						 "   AND %s",
-						 columns, job_id, process, database_tag(), condition));
+	return source_ask(source,
+					  psprintf("SELECT pg_stat_clear_snapshot();"
+							   " SELECT %s FROM pg_stat_get_activity(NULL)"
+							   " WHERE application_name ~ '^bulkload job " INT64_FORMAT
+							   " %s .%08x'"
+							   "   AND %s",
+							   columns, job_id, process, session_tag(), condition));
 }
 
 /* The process ids of the sessions that are at work, rather than waiting for us. */
@@ -66,8 +67,8 @@ sessions_computing(Source *source, int64 job_id)
 void
 sessions_terminate(Source *source, int64 job_id, int worker_pid)
 {
-	query_sessions(source, "pg_terminate_backend(pid)",
-job_id, worker_pid ? psprintf("worker %d", worker_pid) : ANY_PROCESS,
+	query_sessions(source, "pg_terminate_backend(pid)", job_id,
+				   worker_pid ? psprintf("worker %d", worker_pid) : ANY_PROCESS,
 				   "pid <> pg_backend_pid() AND state <> 'idle'"
 				   " AND pg_get_userbyid(usesysid) = session_user");
 }

@@ -7,6 +7,7 @@
 
 #include "source/connection.h"
 
+extern uint32 session_tag(void);
 extern char *session_name(int64 job_id, const char *role, int pid);
 extern List *sessions_computing(Source *source, int64 job_id);
 extern void sessions_terminate(Source *source, int64 job_id, int worker_pid);

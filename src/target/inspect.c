@@ -181,6 +181,7 @@ inspect_triggers(TargetFacts *facts, Relation rel)
 
 		if (trigger->tgenabled == TRIGGER_DISABLED)
 			continue;
+		facts->fires_as_replica |= trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN;
 		if (trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN)
 			facts->needs_sql = "it has an ALWAYS or REPLICA trigger";
 		if (!TRIGGER_FOR_ROW(trigger->tgtype) && !TRIGGER_FOR_TRUNCATE(trigger->tgtype))

@@ -157,31 +157,14 @@ run_index(const Job *job, JobTable *table, Task *task)
 	rejects_end(rejects);
 }
 
-/* Stores, for each Feed, the position that its sequence must be past. */
 void
 run_sequences(const Job *job, JobTable *table, Task *task)
 {
-	Mapping *mapping = mapping_open(job, table);
-	Jsonb *positions = NULL;
+	Jsonb *positions;
 
 	progress_activity("finding the highest values in %s", table_target_name(table));
 	plan_check_target(job, table, false);
-	foreach_ptr (Feed, feed, sequence_feeds(table->target))
-	{
-		int source = mapping->sources[get_attnum(table->target, feed->column) - 1];
-		const char *copied = NULL;
-		List *works = NIL;
-
-		if (source != 0 && feed->table == table->target)
-			copied = json_text(table->source_sequences,
-							   foreign_remote_column(mapping->foreign, source));
-		foreach_oid (leaf, target_leaves(feed->table))
-			works = lappend_oid(works, work_for_leaf(job->id, leaf)->relid);
-		positions = json_with_text(
-			positions, feed->key,
-			sequence_position(feed, mapping->target->rd_rel->relowner, works, copied));
-	}
-	mapping_close(mapping);
+	positions = plan_sequence_positions(table);
 
 	table = table_lock(job->id, table->number);
 	table->sequences = positions;

@@ -13,6 +13,8 @@
 #include "utils/guc.h"
 
 #include "catalog/event.h"
+#include "follow/slot.h"
+#include "settings.h"
 #include "util/fault.h"
 #include "worker/control.h"
 #include "worker/owner.h"
@@ -20,6 +22,7 @@
 #include "worker/registry.h"
 
 #define SOON_MS 5000
+#define WAL_CHECK_MS 15000
 
 /* A job that filled a disk resumes once this much more is free. */
 #define ROOM_TO_RESUME (INT64CONST(16) * 1024 * 1024)
@@ -71,6 +74,28 @@ leave_if_not_installed(void)
 	process_exit(true);
 }
 
+/* A stopped job's slot goes on holding back WAL, until the source's disk is full. */
+static void
+check_retained_wal(const Job *job)
+{
+	const char *kind = "intervention_needed";
+	const char *remedy = "Resume the job, or cancel it to remove its replication slot.";
+	int64 bytes;
+	char *message;
+
+	if (event_is_latest(job->id, kind) ||
+		(bytes = slot_retained_bytes(job)) <=
+			(int64) settings.wal_alert_size * 1024 * 1024)
+		return;
+	message =
+		psprintf("the job is %s, and holds back " INT64_FORMAT " MB of WAL on the source",
+				 job_state_names[job->state], bytes / 1024 / 1024);
+	event_insert(job->id, kind, message, remedy);
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	shared_post_notice(MyDatabaseId, job->id, kind, message, remedy, false);
+	LWLockRelease(shared->lock);
+}
+
 /* Returns whether the job needs looking at again soon. */
 static bool
 see_to_job(Job *job)
@@ -116,6 +141,11 @@ bulkload_clerk_main(Datum argument)
 		transaction_next();
 		if (see_to_job(job))
 			next_visit = SOON_MS;
+		if (!job_is_runnable(job) && stream_get(job->id) != NULL)
+		{
+			check_retained_wal(job);
+			next_visit = Min(next_visit, WAL_CHECK_MS);
+		}
 	}
 	transaction_next();
 	job_purge_history();

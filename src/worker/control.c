@@ -15,6 +15,7 @@
 #include "catalog/event.h"
 #include "catalog/segment.h"
 #include "compat.h"
+#include "follow/slot.h"
 #include "plan/plan.h"
 #include "settings.h"
 #include "target/draft.h"
@@ -86,7 +87,8 @@ control_fail(Job *job, const ErrorData *error)
 	LWLockRelease(shared->lock);
 }
 
-/* The user may have mended the target.  Any change but to its indexes needs a new plan. */
+/* The user may have mended the target.  Any change but to its indexes needs a new plan.
+ */
 static void
 accept_target(const Job *job, JobTable *table)
 {
@@ -197,6 +199,17 @@ control_complete(Job *job)
 	registry_request_visit(control_purge_interval_ms());
 }
 
+/* The state follows once the stream is open. */
+void
+control_begin_following(Job *job)
+{
+	job_set_state(job, JOB_RUNNING, NULL); /* brings its clock up to date */
+	job_set_phase(job, PHASE_FOLLOWING);
+	event_insert(job->id, "job_following",
+				 psprintf("%s; following the source", summary_message(job)),
+				 summary_detail(job));
+}
+
 void
 control_drop_work(const Work *work)
 {
@@ -295,6 +308,7 @@ control_cancel(Job *job)
 	foreach_ptr (JobTable, table, table_list(job->id))
 		work_abandon(job->id, table->number);
 	job_set_state(job, JOB_CANCELLED, NULL);
+	slot_remove_at_commit(job);
 	event_insert(job->id, "job_cancelled",
 				 job_has_applied(job->id) ? "cancelled; what was already applied stays" :
 											"cancelled; the targets are as they were",

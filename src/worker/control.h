@@ -11,6 +11,7 @@
 extern void control_fail(Job *job, const ErrorData *error);
 extern void control_resume(Job *job, const char *why);
 extern void control_complete(Job *job);
+extern void control_begin_following(Job *job);
 extern void control_cancel(Job *job);
 
 extern void control_give_up_table(JobTable *table, Step step, const ErrorData *error);

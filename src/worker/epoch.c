@@ -14,6 +14,7 @@
 #include "catalog/event.h"
 #include "catalog/segment.h"
 #include "catalog/snapshot.h"
+#include "follow/origin.h"
 #include "plan/plan.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
@@ -21,6 +22,7 @@
 #include "util/json.h"
 #include "util/names.h"
 #include "worker/control.h"
+#include "worker/following.h"
 #include "worker/process.h"
 #include "worker/registry.h"
 #include "worker/tasks.h"
@@ -181,15 +183,15 @@ static Source *
 connect_for_snapshot(const Job *job, Oid server)
 {
 	const char *given = json_text(job->arguments, "snapshot");
-	Source *source = process_connect(server);
+	Source *source = source_find(process_sources(), server);
+
+	if (source != NULL)
+		return source; /* it has the slot's snapshot */
 
 	/* Behind a dead link, earlier sessions may still hold locks. */
-	if (job->epoch > 1 || job->failures > 1)
-	{
-		source_begin(source, NULL, LOCK_TIMEOUT_MS);
+	source = process_connect(server);
+	if (job->epoch > 1)
 		sessions_terminate(source, job->id, 0);
-		source_query(source, "ROLLBACK");
-	}
 	if (given != NULL)
 		foreign_check_server_usage(server, "snapshot");
 	progress_activity("taking a snapshot of server %s", source->server_name);
@@ -239,10 +241,14 @@ reads_postgres(const JobTable *table)
 void
 epoch_open(Job *job)
 {
+	Stream *stream = stream_get(job->id);
 	List *tables = table_list(job->id);
+	char *published = origin_published(tables);
 	List *servers = NIL;
 
 	job->epoch++;
+	if (stream != NULL)
+		follow_open_slot(job, stream, LOCK_TIMEOUT_MS);
 	foreach_ptr (JobTable, table, tables)
 		if (reads_postgres(table))
 			servers = list_append_unique_oid(servers, table->server);
@@ -271,6 +277,14 @@ epoch_open(Job *job)
 			"Finished batches are kept if the source shows that they have not changed, and "
 			"are read again otherwise.");
 	job_set_epoch(job);
+
+	/* The slot would miss the changes of a relation that a new plan has brought in. */
+	if (strcmp(published, origin_published(tables)) != 0)
+	{
+		transaction_next();
+		ereport(ERROR, errcode(ERRCODE_SNAPSHOT_LOST),
+				errmsg("the tables to be published have changed"));
+	}
 }
 
 /* A worker that waits for a source that is computing is not hung. */

@@ -8,6 +8,7 @@
  *		publishing	the leader swaps the tables in					  / replace
  *		applying	waves of tables are applied						  the other modes
  *		finishing	work tables are dropped, and targets analyzed
+ *		following	the source's changes are applied; see dispatcher.c
  *
  * The phase survives a crash.  From "indexing" on, it changes when no task is left.
  * A leader that meets any trouble records it and exits; its successor begins as it
@@ -24,6 +25,7 @@
 #include "target/sequence.h"
 #include "util/fault.h"
 #include "worker/control.h"
+#include "worker/following.h"
 #include "worker/owner.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
@@ -114,12 +116,10 @@ take_over(void)
 static bool
 has_worker(const Task *task)
 {
-	bool found = false;
+	bool found;
 
 	LWLockAcquire(shared->lock, LW_SHARED);
-	foreach_process (process)
-		found |= process->role == ROLE_WORKER && process->pid == task->pid &&
-				 !process->is_stuck;
+	found = shared_has_worker(task->pid);
 	LWLockRelease(shared->lock);
 	return found;
 }
@@ -158,6 +158,16 @@ note_progress(Job *job)
 	}
 	seen = completed;
 	is_first = false;
+}
+
+/* The job as it is now.  Ends the process if it is not to run. */
+Job *
+leader_check_in(void)
+{
+	Job *job = runnable(job_get(my_job_id()));
+
+	note_progress(job);
+	return job;
 }
 
 static void
@@ -264,9 +274,18 @@ advance_phase(Job *job)
 				job_set_phase(job, PHASE_FINISHING);
 			break;
 		case PHASE_FINISHING:
-			control_complete(runnable(job_lock(job->id)));
+			job = runnable(job_lock(job->id));
+			if (stream_get(job->id) != NULL)
+			{
+				control_begin_following(job);
+				break;
+			}
+			control_complete(job);
 			transaction_commit();
 			process_exit(true);
+		case PHASE_FOLLOWING:
+			transaction_commit();
+			follow_dispatch();
 	}
 }
 
@@ -298,9 +317,8 @@ tick(void)
 	int tasks;
 
 	transaction_begin();
-	job = runnable(job_get(my_job_id()));
+	job = leader_check_in();
 	raise_snapshot_fault();
-	note_progress(job);
 	recover_lost_workers(job);
 
 	/* Counted first: once there are none, no worker can change what is seen below. */

@@ -235,16 +235,29 @@ transaction_lock_key(int64 key, bool wait)
 	return LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* The connection lasts until process_disconnect(). */
+/* A connection that lasts until process_disconnect(), and is not among process_sources().
+ */
 Source *
-process_connect(Oid server)
+process_connect_aside(Oid server, bool replication)
 {
 	MemoryContext old = MemoryContextSwitchTo(source_context);
+	const char *name = session_name(my_job_id(), role_names[me->role], MyProcPid);
 	Source *source;
 
 	progress_activity("connecting to the source");
-	source = source_connect(server,
-							session_name(my_job_id(), role_names[me->role], MyProcPid));
+	source =
+		replication ? source_connect_sender(server, name) : source_connect(server, name);
+	MemoryContextSwitchTo(old);
+	return source;
+}
+
+/* One for reading under the job's snapshot. */
+Source *
+process_connect(Oid server)
+{
+	Source *source = process_connect_aside(server, false);
+	MemoryContext old = MemoryContextSwitchTo(source_context);
+
 	sources = lappend(sources, source);
 	MemoryContextSwitchTo(old);
 	return source;

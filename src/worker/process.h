@@ -27,6 +27,7 @@ extern void transaction_next(void);
 extern bool transaction_lock_key(int64 key, bool wait);
 
 extern Source *process_connect(Oid server);
+extern Source *process_connect_aside(Oid server, bool replication);
 extern List *process_sources(void);
 extern void process_disconnect(void);
 

@@ -83,6 +83,23 @@ shared_count_processes(const JobEntry *entry, Role role)
 	return count;
 }
 
+bool
+shared_has_worker(int pid)
+{
+	foreach_process (process)
+		if (process->role == ROLE_WORKER && process->pid == pid && !process->is_stuck)
+			return true;
+	return false;
+}
+
+/* Failures count only in a row. */
+void
+shared_note_progress(JobEntry *entry)
+{
+	entry->completed_tasks++;
+	entry->leader_failures = entry->worker_failures = 0;
+}
+
 void
 shared_wake_processes(const JobEntry *entry, Role role)
 {
@@ -127,6 +144,7 @@ shared_release_process(Process *process, bool ended_well)
 	if (process->role == ROLE_LEADER && !was_replaced)
 	{
 		entry->wanted = 0;
+		entry->queue.dispatcher_pid = 0;
 		entry->needs_leader |= !ended_well;
 		if (!ended_well)
 			entry->next_leader_at = TimestampTzPlusMilliseconds(

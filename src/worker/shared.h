@@ -28,6 +28,29 @@ typedef enum Role
 	ROLE_WORKER
 } Role;
 
+#define MAX_QUEUED_BATCHES 32
+
+typedef struct QueuedBatch
+{
+	int pid;
+	bool needs_care;	/* see follow/sorter.h */
+	uint64 must_follow; /* the batch that has to commit before any of this is applied */
+	TimestampTz first_commit_at;
+} QueuedBatch;
+
+/* Between a following job's leader and its appliers.  Batches count from 1. */
+typedef struct BatchQueue
+{
+	int dispatcher_pid; /* 0 while there is none */
+	uint64 published;
+	uint64 claimed;
+	uint64 committed;
+	uint64 last_careful;
+	QueuedBatch ring[MAX_QUEUED_BATCHES];
+} BatchQueue;
+
+#define queued_batch(queue, number) (&(queue)->ring[(number) % MAX_QUEUED_BATCHES])
+
 /* A job that may have work to do. */
 typedef struct JobEntry
 {
@@ -56,6 +79,8 @@ typedef struct JobEntry
 	uint64 completed_tasks;
 	int snapshot_fault;		/* an SQLSTATE that calls for a new snapshot, or 0 */
 	TimestampTz paid_until; /* for max_rate */
+
+	BatchQueue queue;
 } JobEntry;
 
 typedef struct Process
@@ -67,6 +92,7 @@ typedef struct Process
 	int pid; /* 0 until it has started */
 	Latch *latch;
 	bool is_leaving;
+	bool is_applier;
 	bool can_yield; /* it is reading a batch, which it can begin again */
 	Progress progress;
 
@@ -122,6 +148,8 @@ extern const char *const role_names[];
 
 /* These need the lock. */
 extern int shared_count_processes(const JobEntry *entry, Role role);
+extern bool shared_has_worker(int pid);
+extern void shared_note_progress(JobEntry *entry);
 extern void shared_wake_processes(const JobEntry *entry, Role role);
 extern void shared_release_process(Process *process, bool ended_well);
 extern void shared_wake_supervisor(void);

@@ -10,11 +10,13 @@
 #include "utils/timestamp.h"
 
 #include "util/json.h"
+#include "worker/following.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
 
 /* Long enough to bridge the leader's work between two phases of a small job. */
 #define LINGER_MS 200
+#define APPLIER_LINGER_MS 3000
 
 /* Before a task this long, the source's snapshot is let go of. */
 #define LONG_TASK_BYTES (INT64CONST(32) * 1024 * 1024)
@@ -78,8 +80,7 @@ announce(bool more_tasks)
 	JobEntry *entry = me->entry;
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	entry->completed_tasks++;
-	entry->leader_failures = entry->worker_failures = 0;
+	shared_note_progress(entry);
 	if (more_tasks)
 		shared_wake_processes(entry, ROLE_WORKER);
 	if (more_tasks && entry->wanted < entry->most_workers)
@@ -120,10 +121,22 @@ should_leave(bool is_idle)
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 	me->is_leaving = shared_count_processes(entry, ROLE_LEADER) == 0 ||
+					 me->is_applier != (entry->queue.dispatcher_pid != 0) ||
 					 shared_count_processes(entry, ROLE_WORKER) >
 						 Min(entry->share, is_idle ? entry->wanted : entry->most_workers);
 	LWLockRelease(shared->lock);
 	return me->is_leaving;
+}
+
+/* False if there is none. */
+static bool
+do_next_task(void)
+{
+	if ((claimed = claim_task()) == NULL)
+		return false;
+	run_task(claimed);
+	claimed = NULL;
+	return true;
 }
 
 static void
@@ -133,13 +146,12 @@ work(void)
 
 	while (!should_leave(
 		idle_since != 0 &&
-		TimestampDifferenceExceeds(idle_since, GetCurrentTimestamp(), LINGER_MS)))
+		TimestampDifferenceExceeds(idle_since, GetCurrentTimestamp(),
+								   me->is_applier ? APPLIER_LINGER_MS : LINGER_MS)))
 	{
 		process_reset_memory();
-		if ((claimed = claim_task()) != NULL)
+		if (me->is_applier ? follow_apply_next() : do_next_task())
 		{
-			run_task(claimed);
-			claimed = NULL;
 			idle_since = 0;
 			continue;
 		}
@@ -168,7 +180,9 @@ bulkload_worker_main(Datum argument)
 	 * A checkpoint that a crash takes back goes together with its rows.  The
 	 * leader's commits, which users act on, wait for all that came before.
 	 */
-	SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_OVERRIDE);
+	me->is_applier = me->entry->queue.dispatcher_pid != 0;
+	if (!me->is_applier)
+		SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_OVERRIDE);
 
 	transaction_begin();
 	if ((job = job_get(my_job_id())) == NULL)

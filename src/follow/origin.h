@@ -1,0 +1,28 @@
+/*
+ * origin.h
+ *		What following needs to know about, and from, the source's tables.
+ */
+#ifndef BULKLOAD_ORIGIN_H
+#define BULKLOAD_ORIGIN_H
+
+#include "catalog/table.h"
+#include "follow/message.h"
+#include "source/describe.h"
+
+/* origin.c */
+extern char *origin_column_type(Oid type, int32 typmod);
+extern Jsonb *origin_describe(Source *source, const JobTable *table,
+							  const RemoteTable *remote);
+extern char *origin_published(const List *tables);
+extern Oid origin_root_of(Source *source, Oid relation, const List *roots);
+extern char *origin_partition_constraint(Source *source, Oid relation);
+extern bool origin_fetch_unchanged(const JobTable *table, const SentRelation *sent,
+								   SentValue *row);
+extern bool origin_is_written(Source *source, const List *tables);
+
+/* check.c */
+extern void follow_check_call(Jsonb *arguments, LoadMode mode);
+extern void follow_plan_table(const Job *job, JobTable *table, Source *source,
+							  const RemoteTable *remote);
+
+#endif

@@ -1,0 +1,266 @@
+/*
+ * sorter.c
+ *		Sorting the stream's messages into the spool, by the job's tables.
+ *
+ * Any applier may get any batch, so each batch describes the relations that it uses.
+ */
+#include "postgres.h"
+
+#include "utils/hsearch.h"
+#include "utils/memutils.h"
+
+#include "compat.h"
+#include "follow/origin.h"
+#include "follow/sorter.h"
+#include "source/decode.h"
+#include "target/inspect.h"
+#include "util/json.h"
+
+/* The kind, then a start, an end and a time of eight bytes each. */
+#define DATA_HEADER_SIZE 25
+#define KEEPALIVE_SIZE 18
+
+typedef struct Followed
+{
+	int number;
+	int leaf_count;
+	bool fires_triggers;
+	int truncated; /* leaves, in the message at hand */
+} Followed;
+
+typedef struct Known
+{
+	Oid oid;
+	Followed *table;	   /* NULL if it is not the job's */
+	MemoryContext context; /* of the three below */
+	SentRelation *sent;
+	char *description;
+	int description_length;
+	uint64 described_in; /* the last batch that has it */
+} Known;
+
+typedef struct SorterState
+{
+	MemoryContext context;
+	Source *source;
+	HTAB *relations;
+	List *growing_roots;
+	List *growing_tables;
+	bool has_changes; /* the transaction at hand */
+} SorterState;
+
+static Known *
+enter_relation(SorterState *state, Oid oid, Followed *table)
+{
+	Known *known = hash_search(state->relations, &oid, HASH_ENTER, NULL);
+
+	*known = (Known){oid, table};
+	if (table != NULL)
+		table->leaf_count++;
+	return known;
+}
+
+/* In a transaction.  It lasts as long as the process, and "source" must too. */
+Sorter *
+sorter_create(const List *tables, Source *source, XLogRecPtr position)
+{
+	MemoryContext context = AllocSetContextCreate(TopMemoryContext, "bulkload sorter",
+												  ALLOCSET_DEFAULT_SIZES);
+	HASHCTL shape = {.keysize = sizeof(Oid), .entrysize = sizeof(Known), .hcxt = context};
+	Sorter *sorter = MemoryContextAllocZero(context, sizeof(Sorter));
+	SorterState *state = MemoryContextAllocZero(context, sizeof(SorterState));
+
+	*sorter = (Sorter){.spool = spool_create(), .position = position, .state = state};
+	state->context = context;
+	state->source = source;
+	state->relations = hash_create("bulkload relations", 64, &shape,
+								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+
+	foreach_ptr (JobTable, table, tables)
+	{
+		Followed *followed = MemoryContextAllocZero(context, sizeof(Followed));
+		MemoryContext old;
+
+		followed->number = table->number;
+		followed->fires_triggers = target_inspect(table->target)->fires_as_replica;
+		foreach_ptr (char, leaf, json_keys(json_child(table->followed, "leaves")))
+			enter_relation(state, atooid(leaf), followed);
+		if (!json_bool(table->followed, "grows"))
+			continue;
+		old = MemoryContextSwitchTo(context);
+		state->growing_roots =
+			lappend_oid(state->growing_roots, (Oid) json_int(table->followed, "root", 0));
+		state->growing_tables = lappend(state->growing_tables, followed);
+		MemoryContextSwitchTo(old);
+	}
+	return sorter;
+}
+
+/* A new partition of one of our tables, or something else in the user's publication. */
+static Known *
+meet_relation(SorterState *state, Oid oid)
+{
+	Oid root = state->growing_roots ?
+				   origin_root_of(state->source, oid, state->growing_roots) :
+				   InvalidOid;
+	ListCell *candidate, *table;
+
+	forboth (candidate, state->growing_roots, table, state->growing_tables)
+		if (lfirst_oid(candidate) == root)
+			return enter_relation(state, oid, lfirst(table));
+	return enter_relation(state, oid, NULL);
+}
+
+static void
+take_relation(SorterState *state, const char *message, int length)
+{
+	Oid oid = message_relation(message, length)->oid;
+	Known *known = hash_search(state->relations, &oid, HASH_FIND, NULL);
+	MemoryContext old;
+
+	if (known == NULL)
+		known = meet_relation(state, oid);
+	if (known->context == NULL)
+		known->context = AllocSetContextCreate(state->context, "bulkload relation",
+											   ALLOCSET_SMALL_SIZES);
+	MemoryContextReset(known->context);
+
+	old = MemoryContextSwitchTo(known->context);
+	known->sent = message_relation(message, length);
+	known->description = memcpy(palloc(length), message, length);
+	known->description_length = length;
+	known->described_in = 0;
+	MemoryContextSwitchTo(old);
+}
+
+static Known *
+described_relation(const SorterState *state, Oid oid)
+{
+	Known *known = hash_search(state->relations, &oid, HASH_FIND, NULL);
+
+	if (known == NULL || known->sent == NULL)
+		report_malformed("A change is to a relation that was not described.");
+	return known;
+}
+
+static void
+take_change(Sorter *sorter, const char *message, int length, uint64 committed)
+{
+	Known *known = described_relation(sorter->state, length > (int) sizeof(Oid) ?
+														 read_uint32(message + 1) :
+														 InvalidOid);
+
+	if (known->table == NULL)
+		return;
+	if (known->described_in != spool_number(sorter->spool))
+		spool_add(sorter->spool, known->table->number, known->description,
+				  known->description_length);
+	known->described_in = spool_number(sorter->spool);
+
+	spool_add_change(sorter->spool, known->table->number, known->sent, message, length,
+					 committed);
+	sorter->needs_care |= known->table->fires_triggers;
+	sorter->state->has_changes = true;
+}
+
+static void
+add_clear(Sorter *sorter, const Followed *table, const char *partition,
+		  const char *constraint)
+{
+	StringInfoData message;
+
+	initStringInfo(&message);
+	appendStringInfo(&message, "%c%s%c%s", MESSAGE_CLEAR, partition, '\0', constraint);
+	spool_add(sorter->spool, table->number, message.data, message.len + 1);
+	sorter->needs_care = sorter->state->has_changes = true;
+}
+
+static void
+take_truncate(Sorter *sorter, const char *message, int length)
+{
+	List *ours = NIL;
+
+	foreach_oid (oid, message_truncated(message, length))
+	{
+		Known *known = described_relation(sorter->state, oid);
+
+		if (known->table != NULL)
+		{
+			known->table->truncated++;
+			ours = lappend(ours, known);
+		}
+	}
+	foreach_ptr (Known, known, ours)
+		if (known->table->truncated == known->table->leaf_count)
+		{
+			add_clear(sorter, known->table, "", "");
+			known->table->truncated = 0;
+		}
+		else if (known->table->truncated > 0)
+			add_clear(sorter, known->table, known->sent->name,
+					  origin_partition_constraint(sorter->state->source, known->oid));
+	foreach_ptr (Known, known, ours)
+		known->table->truncated = 0;
+}
+
+static void
+take_commit(Sorter *sorter, const char *message, int length)
+{
+	Commit commit = message_commit(message, length);
+
+	if (sorter->state->has_changes)
+	{
+		spool_add(sorter->spool, 0, message, length);
+		if (sorter->first_commit_at == 0)
+			sorter->first_commit_at = commit.at;
+	}
+	sorter->position = commit.end_lsn;
+	sorter->in_transaction = sorter->state->has_changes = false;
+}
+
+/* One message of the replication protocol.  "committed" is the last batch known to be. */
+void
+sorter_take(Sorter *sorter, const char *data, int length, uint64 committed)
+{
+	if (data[0] == 'k' && length >= KEEPALIVE_SIZE)
+	{
+		if (!sorter->in_transaction)
+			sorter->position = Max(sorter->position, read_uint64(data + 1));
+		return;
+	}
+	if (data[0] != 'w' || length <= DATA_HEADER_SIZE)
+		report_malformed("A replication message is of no known kind.");
+	data += DATA_HEADER_SIZE;
+	length -= DATA_HEADER_SIZE;
+
+	switch (data[0])
+	{
+		case MESSAGE_BEGIN:
+			sorter->in_transaction = true;
+			break;
+		case MESSAGE_RELATION:
+			take_relation(sorter->state, data, length);
+			break;
+		case MESSAGE_INSERT:
+		case MESSAGE_UPDATE:
+		case MESSAGE_DELETE:
+			take_change(sorter, data, length, committed);
+			break;
+		case MESSAGE_TRUNCATE:
+			take_truncate(sorter, data, length);
+			break;
+		case MESSAGE_COMMIT:
+			take_commit(sorter, data, length);
+			break;
+		default:
+			break; /* types and origins */
+	}
+}
+
+void
+sorter_close_batch(Sorter *sorter)
+{
+	spool_close_batch(sorter->spool);
+	sorter->needs_care = false;
+	sorter->first_commit_at = 0;
+}

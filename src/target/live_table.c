@@ -1,0 +1,221 @@
+/*
+ * live_table.c
+ *		Changing single rows of a target, in whichever partition they are or belong.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/tupconvert.h"
+#include "catalog/partition.h"
+#include "utils/hsearch.h"
+
+#include "compat.h"
+#include "target/inspect.h"
+#include "target/replica.h"
+#include "target/router.h"
+
+typedef struct Leaf
+{
+	Oid relid;
+	Replica *replica;
+	AttrMap *from_root;
+	Lookup *lookup;
+	const List *lookup_columns; /* as the root numbers them */
+} Leaf;
+
+struct LiveTable
+{
+	Relation root;
+	MemoryContext context;
+	EState *estate;
+	Router *router; /* NULL unless it is partitioned */
+	HTAB *leaves;
+	Leaf *current; /* where the last row was found */
+	TupleTableSlot *moved;
+
+	const List *routed_columns;
+	bool can_route; /* they decide the partition */
+};
+
+LiveTable *
+live_open(Oid target)
+{
+	HASHCTL shape = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Leaf), .hcxt = CurrentMemoryContext};
+	LiveTable *table = palloc0(sizeof(LiveTable));
+
+	table->root = table_open(target, RowExclusiveLock);
+	table->context = CurrentMemoryContext;
+	table->estate = executor_state_for(table->root);
+	table->leaves = hash_create("bulkload live leaves", 8, &shape,
+								HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	table->moved = ExecInitExtraTupleSlot(table->estate, RelationGetDescr(table->root),
+										  &TTSOpsVirtual);
+	if (table->root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		table->router = router_begin(table->root, table->estate);
+	return table;
+}
+
+Relation
+live_root(const LiveTable *table)
+{
+	return table->root;
+}
+
+static Leaf *
+open_leaf(LiveTable *table, Oid relid)
+{
+	MemoryContext old;
+	bool found;
+	Leaf *leaf = hash_search(table->leaves, &relid, HASH_ENTER, &found);
+
+	if (found)
+		return leaf;
+	old = MemoryContextSwitchTo(table->context);
+	*leaf = (Leaf){relid, replica_open(relid)};
+	leaf->from_root = build_attrmap_by_name(RelationGetDescr(table->root),
+											RelationGetDescr(leaf->replica->rel), false);
+	MemoryContextSwitchTo(old);
+	return leaf;
+}
+
+static Leaf *
+leaf_for(LiveTable *table, TupleTableSlot *row)
+{
+	ResetPerTupleExprContext(table->estate);
+	return open_leaf(
+		table, RelationGetRelid(table->router ?
+									router_find(table->router, row)->ri_RelationDesc :
+									table->root));
+}
+
+void
+live_insert(LiveTable *table, TupleTableSlot *row)
+{
+	Leaf *leaf = leaf_for(table, row);
+
+	execute_attr_map_slot(leaf->from_root, row, leaf->replica->slot);
+	replica_insert(leaf->replica);
+}
+
+static bool
+decide_partition(const LiveTable *table, const List *attnums)
+{
+	foreach_oid (relid, target_tree(RelationGetRelid(table->root)))
+		if (get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE)
+		{
+			Relation parent = table_open(relid, AccessShareLock);
+			Bitmapset *unknown = NULL;
+			bool needs_more;
+
+			for (int attnum = 1; attnum <= parent->rd_att->natts; attnum++)
+				if (!list_member_int(
+						attnums,
+						attnameAttNum(table->root,
+									  NameStr(*attnumAttName(parent, attnum)), false)))
+					unknown = bms_add_member(unknown,
+											 attnum - FirstLowInvalidHeapAttributeNumber);
+			needs_more = has_partition_attrs(parent, unknown, NULL);
+			table_close(parent, NoLock);
+			if (needs_more)
+				return false;
+		}
+	return true;
+}
+
+static bool
+find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wanted,
+		bool lock)
+{
+	if (leaf->lookup == NULL || leaf->lookup_columns != attnums)
+	{
+		MemoryContext old = MemoryContextSwitchTo(table->context);
+		List *own = NIL;
+
+		for (int i = 0; i < leaf->from_root->maplen; i++)
+			if (list_member_int(attnums, leaf->from_root->attnums[i]))
+				own = lappend_int(own, i + 1);
+		if (leaf->lookup != NULL)
+			lookup_end(leaf->lookup);
+		leaf->lookup = lookup_begin(leaf->replica, own);
+		leaf->lookup_columns = attnums;
+		MemoryContextSwitchTo(old);
+	}
+	table->current = leaf;
+	return lookup_find(
+		leaf->lookup, execute_attr_map_slot(leaf->from_root, wanted, leaf->replica->slot),
+		lock);
+}
+
+/* Find a row for live_update() or live_delete().  "attnums" must outlast the table. */
+bool
+live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lock)
+{
+	if (table->router != NULL && table->routed_columns != attnums)
+	{
+		table->can_route = decide_partition(table, attnums);
+		table->routed_columns = attnums;
+	}
+	if (table->router == NULL || table->can_route)
+		return find_in(table, leaf_for(table, wanted), attnums, wanted, lock);
+
+	foreach_oid (relid, target_leaves(RelationGetRelid(table->root)))
+		if (find_in(table, open_leaf(table, relid), attnums, wanted, lock))
+			return true;
+	return false;
+}
+
+/* Columns that "keeps" marks stay as they are. */
+void
+live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps)
+{
+	Replica *replica = table->current->replica;
+	const AttrMap *map = table->current->from_root;
+
+	slot_getallattrs(replica->found);
+	for (int i = 0; i < map->maplen; i++)
+		if (map->attnums[i] != 0 && keeps[map->attnums[i] - 1])
+		{
+			row->tts_values[map->attnums[i] - 1] = replica->found->tts_values[i];
+			row->tts_isnull[map->attnums[i] - 1] = replica->found->tts_isnull[i];
+		}
+
+	if (table->router == NULL || leaf_for(table, row) == table->current)
+	{
+		execute_attr_map_slot(table->current->from_root, row, replica->slot);
+		replica_update(replica);
+		return;
+	}
+
+	/* It moves to another partition. */
+	ExecCopySlot(table->moved, row);
+	replica_delete(replica);
+	live_insert(table, table->moved);
+}
+
+void
+live_delete(LiveTable *table)
+{
+	replica_delete(table->current->replica);
+}
+
+void
+live_close(LiveTable *table)
+{
+	HASH_SEQ_STATUS leaves;
+	Leaf *leaf;
+
+	hash_seq_init(&leaves, table->leaves);
+	while ((leaf = hash_seq_search(&leaves)) != NULL)
+	{
+		if (leaf->lookup != NULL)
+			lookup_end(leaf->lookup);
+		replica_close(leaf->replica);
+	}
+	ExecResetTupleTable(table->estate->es_tupleTable, false);
+	if (table->router != NULL)
+		router_end(table->router);
+	FreeExecutorState(table->estate);
+	table_close(table->root, NoLock);
+}

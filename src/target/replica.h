@@ -1,0 +1,52 @@
+/*
+ * replica.h
+ *		Changing single rows of a target, as logical replication does.
+ */
+#ifndef BULKLOAD_REPLICA_H
+#define BULKLOAD_REPLICA_H
+
+#include "nodes/execnodes.h"
+
+/* One table or partition, open for writing. */
+typedef struct Replica
+{
+	Relation rel;
+	EState *estate;
+	ResultRelInfo *info;
+	bool fires; /* triggers of the user's */
+	EPQState recheck;
+	TupleTableSlot *slot;  /* for a row on its way in */
+	TupleTableSlot *found; /* for one that is there */
+} Replica;
+
+/* replica.c */
+extern Replica *replica_open(Oid relid);
+extern void replica_close(Replica *replica);
+extern void replica_insert(Replica *replica);
+extern void replica_update(Replica *replica);
+extern void replica_delete(Replica *replica);
+extern void replica_fire_after_triggers(void);
+
+/* clear.c */
+extern void clear_rows(Oid target, const char *partition, const char *constraint);
+
+/* lookup.c */
+typedef struct Lookup Lookup;
+
+extern Lookup *lookup_begin(Replica *replica, const List *attnums);
+extern bool lookup_find(Lookup *lookup, TupleTableSlot *wanted, bool lock);
+extern void lookup_end(Lookup *lookup);
+
+/* live_table.c; rows are in the layout of the target's root */
+typedef struct LiveTable LiveTable;
+
+extern LiveTable *live_open(Oid target);
+extern Relation live_root(const LiveTable *table);
+extern void live_insert(LiveTable *table, TupleTableSlot *row);
+extern bool live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted,
+					  bool lock);
+extern void live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps);
+extern void live_delete(LiveTable *table);
+extern void live_close(LiveTable *table);
+
+#endif

@@ -1,0 +1,298 @@
+/*
+ * dispatcher.c
+ *		The leader of a following job: reads the stream, and hands it out in batches.
+ *
+ * A batch is closed at once while the appliers are idle, and grows while they are
+ * busy.  If an applier is lost, the leader starts over from the stored position.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/timestamp.h"
+
+#include "catalog/event.h"
+#include "follow/origin.h"
+#include "follow/slot.h"
+#include "follow/sorter.h"
+#include "settings.h"
+#include "source/foreign.h"
+#include "source/sessions.h"
+#include "util/fault.h"
+#include "util/json.h"
+#include "worker/following.h"
+#include "worker/process.h"
+
+#define BATCH_BYTES (1024 * 1024)
+#define GATHER_MS 10 /* even for an idle applier, as each batch costs a flush */
+#define LONGEST_GATHER_MS 100
+#define NAP_MS 2
+#define TICK_MS 200
+#define RECEIVE_AT_ONCE 4096
+
+typedef struct Dispatcher
+{
+	Source *source;
+	Source *sender;
+	Sorter *sorter;
+	int workers;
+	uint64 committed;	   /* as last seen */
+	TimestampTz closed_at; /* of the last batch */
+	TimestampTz heard_at;
+	TimestampTz next_tick;
+} Dispatcher;
+
+/*
+ * Make the slot for a new epoch, and begin the reading session under its snapshot.
+ * The transaction must have no XID: the source may be this very server, and wait for it.
+ */
+void
+follow_open_slot(const Job *job, Stream *stream, int lock_timeout_ms)
+{
+	Source *source = process_connect(stream->server);
+	Source *sender;
+
+	foreign_check_server_usage(stream->server, "follow");
+	sessions_terminate(source, job->id, 0);
+	slot_publish(source, stream, table_list(job->id));
+	sender = process_connect_aside(stream->server, true);
+	source_begin(source, slot_create(source, sender, stream), lock_timeout_ms);
+	source_close(sender);
+	stream_restart(stream);
+}
+
+static uint64
+batches_in_flight(const Dispatcher *dispatcher)
+{
+	return spool_number(dispatcher->sorter->spool) - 1 - dispatcher->committed;
+}
+
+/* Call with the lock held. */
+static void
+ask_for_appliers(const Dispatcher *dispatcher)
+{
+	JobEntry *entry = me->entry;
+	int wanted = (int) Min(batches_in_flight(dispatcher), (uint64) dispatcher->workers);
+
+	if (wanted > shared_count_processes(entry, ROLE_WORKER))
+		shared_wake_supervisor();
+	entry->wanted = wanted;
+	entry->most_workers = dispatcher->workers;
+}
+
+static void
+hand_out_batch(Dispatcher *dispatcher)
+{
+	Sorter *sorter = dispatcher->sorter;
+	BatchQueue *queue = &me->entry->queue;
+	uint64 number = spool_number(sorter->spool);
+	QueuedBatch batch = {.needs_care = sorter->needs_care,
+						 .first_commit_at = sorter->first_commit_at};
+
+	sorter_close_batch(sorter);
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	if (batch.needs_care)
+		queue->last_careful = number;
+	batch.must_follow = batch.needs_care ? number - 1 : queue->last_careful;
+	*queued_batch(queue, number) = batch;
+	queue->published = number;
+	ask_for_appliers(dispatcher);
+	shared_wake_processes(me->entry, ROLE_WORKER);
+	LWLockRelease(shared->lock);
+	dispatcher->closed_at = GetCurrentTimestamp();
+}
+
+/* Returns the commit time of the oldest transaction that is not applied, or 0. */
+static TimestampTz
+check_appliers(Dispatcher *dispatcher)
+{
+	BatchQueue *queue = &me->entry->queue;
+	TimestampTz oldest = dispatcher->sorter->first_commit_at;
+	int lost = 0;
+
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	dispatcher->committed = queue->committed;
+	if (queue->committed < queue->published)
+		oldest = queued_batch(queue, queue->committed + 1)->first_commit_at;
+	for (uint64 number = queue->committed + 1; number <= queue->claimed; number++)
+		if (!shared_has_worker(queued_batch(queue, number)->pid))
+			lost = queued_batch(queue, number)->pid;
+	ask_for_appliers(dispatcher);
+	LWLockRelease(shared->lock);
+
+	if (lost != 0)
+		ereport(ERROR, errcode(ERRCODE_CLAIM_LOST),
+				errmsg("applier %d ended before it had applied its changes", lost));
+	return oldest;
+}
+
+/* Each tick asks for an answer.  A sender that is busy decoding gives none, and is not
+ * hung. */
+static void
+check_sender(Dispatcher *dispatcher, TimestampTz now)
+{
+	if (settings.heartbeat_timeout == 0 ||
+		!TimestampDifferenceExceeds(dispatcher->heard_at, now,
+									settings.heartbeat_timeout / 2))
+		return;
+	if (list_member_int(sessions_computing(dispatcher->source, my_job_id()),
+						dispatcher->sender->backend_pid))
+		dispatcher->heard_at = now;
+	else if (TimestampDifferenceExceeds(dispatcher->heard_at, now,
+										settings.heartbeat_timeout))
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("the source's stream has fallen silent"));
+}
+
+/* The slot is told only of a position that has committed here. */
+static void
+tick(Dispatcher *dispatcher)
+{
+	const Sorter *sorter = dispatcher->sorter;
+	XLogRecPtr source_lsn = slot_source_position(dispatcher->source);
+	TimestampTz behind_since;
+	XLogRecPtr applied;
+	bool is_idle;
+	Job *job;
+
+	transaction_begin();
+	job = leader_check_in();
+	dispatcher->workers = Min(job->workers, MAX_QUEUED_BATCHES - 1);
+	behind_since = check_appliers(dispatcher);
+	is_idle = batches_in_flight(dispatcher) == 0 && spool_size(sorter->spool) == 0;
+	stream_note_status(job->id, is_idle ? sorter->position : InvalidXLogRecPtr,
+					   source_lsn, behind_since);
+	applied = stream_get(job->id)->applied_lsn;
+	ForceSyncCommit();
+	transaction_commit();
+
+	if (is_idle && sorter->position >= source_lsn)
+	{
+		LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+		shared_note_progress(me->entry);
+		LWLockRelease(shared->lock);
+	}
+	slot_confirm(dispatcher->sender, applied);
+	check_sender(dispatcher, GetCurrentTimestamp());
+	dispatcher->next_tick = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TICK_MS);
+}
+
+static bool
+has_room(const Dispatcher *dispatcher)
+{
+	return batches_in_flight(dispatcher) <= (uint64) dispatcher->workers;
+}
+
+static bool
+is_full(const Dispatcher *dispatcher)
+{
+	return !dispatcher->sorter->in_transaction &&
+		   spool_size(dispatcher->sorter->spool) >= BATCH_BYTES;
+}
+
+static bool
+should_hand_out(const Dispatcher *dispatcher, TimestampTz now)
+{
+	if (dispatcher->sorter->in_transaction ||
+		spool_size(dispatcher->sorter->spool) == 0 || !has_room(dispatcher))
+		return false;
+	return is_full(dispatcher) ||
+		   TimestampDifferenceExceeds(
+			   dispatcher->closed_at, now,
+			   batches_in_flight(dispatcher) == 0 ? GATHER_MS : LONGEST_GATHER_MS);
+}
+
+/* Take what has arrived, up to a point.  Returns how many messages that were. */
+static int
+receive(Dispatcher *dispatcher)
+{
+	int count = 0;
+	int length;
+
+	while (count < RECEIVE_AT_ONCE && !is_full(dispatcher) &&
+		   (length = source_copy_poll(dispatcher->sender)) != 0)
+	{
+		if (length < 0)
+			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+					errmsg("the source ended the stream"));
+		sorter_take(dispatcher->sorter, dispatcher->sender->message, length,
+					dispatcher->committed);
+		count++;
+	}
+	return count;
+}
+
+/*
+ * The source sends each message on its own, and waking us for each would cost it more
+ * than decoding does.  So while they flow, we nap rather than wait on the socket.
+ */
+static void
+rest(const Dispatcher *dispatcher, int received)
+{
+	bool is_waiting = received > 0 || spool_size(dispatcher->sorter->spool) > 0;
+
+	if (received == RECEIVE_AT_ONCE)
+		return;
+	if (is_waiting)
+		progress_sleep(is_full(dispatcher) ? GATHER_MS : NAP_MS);
+	else
+		(void) source_wait(dispatcher->sender, WL_SOCKET_READABLE, TICK_MS);
+}
+
+static Dispatcher
+start_stream(void)
+{
+	Dispatcher dispatcher = {0};
+	Stream *stream;
+	Job *job;
+
+	transaction_begin();
+	job = leader_check_in();
+	stream = stream_get(job->id);
+	foreign_check_server_usage(stream->server, "follow");
+	dispatcher.source = process_connect_aside(stream->server, false);
+	dispatcher.sender = process_connect_aside(stream->server, true);
+	slot_start_streaming(dispatcher.source, dispatcher.sender, stream);
+	dispatcher.sorter =
+		sorter_create(table_list(job->id), dispatcher.source, stream->applied_lsn);
+
+	job_source_is_back(job->id);
+	if (job_is_runnable(job = job_lock(job->id)))
+		job_set_state(job, JOB_FOLLOWING, NULL);
+	transaction_commit();
+	ConditionVariableBroadcast(&shared->job_changed);
+
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	me->entry->queue = (BatchQueue){.dispatcher_pid = MyProcPid};
+	LWLockRelease(shared->lock);
+	progress_activity("following");
+	dispatcher.heard_at = GetCurrentTimestamp();
+	return dispatcher;
+}
+
+/* Outside any transaction; does not return. */
+void
+follow_dispatch(void)
+{
+	Dispatcher dispatcher = start_stream();
+
+	for (;;)
+	{
+		TimestampTz now = GetCurrentTimestamp();
+		int received;
+
+		process_reset_memory();
+		if (now >= dispatcher.next_tick)
+			tick(&dispatcher);
+		received = receive(&dispatcher);
+		if (received > 0 || is_full(&dispatcher))
+			dispatcher.heard_at = now;
+
+		LWLockAcquire(shared->lock, LW_SHARED);
+		dispatcher.committed = me->entry->queue.committed;
+		LWLockRelease(shared->lock);
+		if (should_hand_out(&dispatcher, now))
+			hand_out_batch(&dispatcher);
+		else
+			rest(&dispatcher, received);
+	}
+}

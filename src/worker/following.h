@@ -1,0 +1,20 @@
+/*
+ * following.h
+ *		What leader and workers do once a job follows its source.
+ */
+#ifndef BULKLOAD_FOLLOWING_H
+#define BULKLOAD_FOLLOWING_H
+
+#include "catalog/stream.h"
+
+/* dispatcher.c */
+extern void follow_open_slot(const Job *job, Stream *stream, int lock_timeout_ms);
+extern void follow_dispatch(void);
+
+/* applier.c */
+extern bool follow_apply_next(void);
+
+/* leader.c */
+extern Job *leader_check_in(void);
+
+#endif
