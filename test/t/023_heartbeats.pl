@@ -54,6 +54,23 @@ subtest 'slow is not hung' => sub {
 	nothing_left_ok($pairs{$_}, "$_ can be cancelled") for sort keys %pairs;
 };
 
+# Stops it while it sleeps, and so holds no lock that the whole server needs.
+sub stop_process
+{
+	my ($pair, $role) = @_;
+	my ($pid) = process_ids($pair, $role);
+	my $sleeps = "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = $pid";
+
+	kill 'STOP', $pid;
+	until ($pair->on_target($sleeps) eq 't')
+	{
+		kill 'CONT', $pid;
+		$pair->wait_until($sleeps);
+		kill 'STOP', $pid;
+	}
+	return $pid;
+}
+
 sub check_hangs
 {
 	my ($port, $relay) = @_;
@@ -64,20 +81,23 @@ sub check_hangs
 	my $looping = gated_pair($source, $target, target_sql => $endless);
 	my $silent = gated_pair($source, $target, port => $port);
 	my $stopped = gated_pair($source, $target);
+	my $headless = gated_pair($source, $target);
+	my @pairs = ($looping, $silent, $stopped, $headless);
 
-	$_->start('legacy.t', 'workers => 1', q{max_rate => '20kB'}) for $looping, $silent, $stopped;
-	$_->wait_until('SELECT rows_loaded > 0 FROM bulkload.jobs') for $silent, $stopped;
+	$_->start('legacy.t', 'workers => 1', q{max_rate => '20kB'}) for @pairs;
+	$_->wait_until('SELECT rows_loaded > 0 FROM bulkload.jobs') for $silent, $stopped, $headless;
 
-	# Waiting for its allowance, it holds no lightweight lock that others need.
-	my ($worker) = process_ids($stopped, 'worker');
-	kill 'STOP', $worker;
+	my $worker = stop_process($stopped, 'worker');
+	my $leader = stop_process($headless, 'leader');
 	kill 'USR2', $relay;
-	$_->on_target(q{SELECT bulkload_alter(1, max_rate => '1GB')}) for $silent, $stopped;
+	$_->on_target(q{SELECT bulkload_alter(1, max_rate => '1GB')}) for @pairs;
 
 	await_event($looping, 'worker_hung', q{message ~ '^worker.*reading'});
 	open_gates($looping);
 	await_event($silent, 'worker_hung', q{message ~ '^leader'});
-	for my $pair ($looping, $silent)
+	$headless->wait_for_state(1, 'complete');
+	kill 'CONT', $leader;
+	for my $pair ($looping, $silent, $headless)
 	{
 		$pair->wait_for_state(1, 'complete');
 		$pair->same_rows_ok('t');
