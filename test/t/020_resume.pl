@@ -19,14 +19,13 @@ my $target = start_target(conf => <<~'CONF');
 	bulkload.max_attempts = 30
 	CONF
 
-my $gated_index = 'CREATE INDEX gated ON t (gate(id = 1));';
 my %pairs = (
 	reading => gated_pair($source, $target, name => 'reading', gate_at => 2000),
-	indexing => gated_pair($source, $target, name => 'indexing', target_sql => $gated_index),
+	indexing => gated_pair($source, $target, name => 'indexing', target_sql => 'CREATE INDEX ON t (gate(id = 1))'),
 	checking => gated_pair(
 		$source, $target,
 		name => 'checking',
-		target_sql => "$gated_index CREATE TABLE outside (id int PRIMARY KEY);
+		target_sql => "CREATE TABLE outside (id int PRIMARY KEY);
 			INSERT INTO outside SELECT generate_series(1, 3000);
 			ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES outside"),
 	publishing => gated_pair($source, $target, name => 'publishing'),
@@ -46,8 +45,8 @@ my @phases = sort keys %pairs;
 # A prepared transaction keeps its locks through all that follows.
 sub hold_lock
 {
-	my ($phase, $lock) = @_;
-	return $pairs{$phase}->on_target("BEGIN; LOCK $lock MODE; PREPARE TRANSACTION '$phase'");
+	my ($phase, $command) = @_;
+	return $pairs{$phase}->on_target("BEGIN; $command; PREPARE TRANSACTION '$phase'");
 }
 
 sub all_in_place
@@ -77,11 +76,12 @@ sub all_in_place
 	return pass("every job is at work in its phase $after");
 }
 
-hold_lock('publishing', 't IN ACCESS SHARE');
-$pairs{$_}->start('legacy.t', 'workers => 1', $_ eq 'applying' ? q{mode => 'append'} : ()) for @phases;
-await_gate($pairs{checking});
-hold_lock('checking', 'outside IN ACCESS EXCLUSIVE');
-open_gates($pairs{checking});
+hold_lock('publishing', 'LOCK t IN ACCESS SHARE MODE');
+hold_lock('checking', 'REINDEX INDEX outside_pkey');
+
+# With max_errors, a key to another table is checked ahead of publishing.
+my %arguments = (applying => q{mode => 'append'}, checking => 'max_errors => 1');
+$pairs{$_}->start('legacy.t', 'workers => 1', $arguments{$_} // ()) for @phases;
 all_in_place('at first');
 
 my $built_index = $pairs{indexing}->on_target(

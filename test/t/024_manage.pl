@@ -27,6 +27,15 @@ sub slow_job
 	return $pair;
 }
 
+# It takes more workers than t has batches for one to get to u.
+sub await_draft
+{
+	my ($pair) = @_;
+
+	$pair->on_target('SELECT bulkload_alter(1, workers => 10)');
+	return $pair->wait_until(q{SELECT count(*) = 1 FROM pg_namespace WHERE nspname ~ '^bulkload_draft'});
+}
+
 sub ends_right
 {
 	my ($pair, $job) = @_;
@@ -106,8 +115,7 @@ subtest 'ending a job leaves nothing' => sub {
 	{
 		my $pair = slow_job();
 
-		$pair->on_target(q{SELECT bulkload_alter(1, workers => 10)});
-		$pair->wait_until(q{SELECT count(*) = 1 FROM pg_namespace WHERE nspname ~ '^bulkload_draft'});
+		await_draft($pair);
 		$pair->on_target($ending =~ s/NAME/$pair->name/er);
 		nothing_left_ok($pair, $ending =~ s/.*\n//r);
 		next if $ending !~ /SERVER/;
@@ -143,39 +151,51 @@ subtest 'a table that is lost after another was applied' => sub {
 	$pair->same_rows_ok('t');
 };
 
-subtest 'maintenance' => sub {
+subtest 'pg_dump' => sub {
 	for my $mode (qw(copy append))
 	{
 		my $pair = slow_job("mode => '$mode'");
-		my $name = $pair->name;
+		my $copy = $pair->name . '_restored';
 
-		$pair->on_target(q{SELECT bulkload_alter(1, workers => 10)});
-		$pair->wait_until(q{SELECT count(*) = 1 FROM pg_namespace WHERE nspname ~ '^bulkload_draft'});
-		my ($dump, $complaints) = run_command([ 'pg_dump', $target->connstr($name) ]);
-		is($complaints, '', "$mode: pg_dump works");
-		unlike($dump, qr/job1_|bulkload_draft/, 'and shows no work table');
-		$target->safe_psql('postgres', "CREATE DATABASE ${name}_restored");
-		is($target->safe_psql("${name}_restored", "$dump\nSELECT count(*) FROM bulkload.jobs") =~ s/.*\n//sr,
-			0, 'nor a job that a restore would start');
-
-		$pair->on_target(q{SELECT bulkload_alter(1, max_rate => '100kB')});
-		if ($mode eq 'copy')
-		{
-			$pair->on_target('VACUUM FULL');
-			ends_right($pair);
-			is(count_events($pair, 'table_replanned'), 0, 'VACUUM FULL costs no progress');
-			next;
-		}
-		$pair->wait_until('SELECT count(checkpoint) > 0 FROM bulkload.segments WHERE target = $$t$$');
-		$pair->on_target(<<~'SQL');
-			SELECT bulkload_pause(1);
-			SELECT format('CREATE INDEX rewrite ON %s (id); CLUSTER %1$s USING rewrite', work_table::regclass)
-			FROM bulkload.work_table WHERE table_no = 1 \gexec
-			SELECT bulkload_resume(1);
-			SQL
+		await_draft($pair);
+		my ($dump, $complaints) = run_command([ 'pg_dump', $target->connstr($pair->name) ]);
+		is($complaints, '', "works during a $mode");
+		unlike($dump, qr/job1_|bulkload_draft/, 'shows no work table');
+		$target->safe_psql('postgres', "CREATE DATABASE $copy");
+		$target->safe_psql($copy, $dump);
+		is($target->safe_psql($copy, 'SELECT count(*) FROM bulkload.jobs'), 0, 'nor a job to start');
 		ends_right($pair);
-		is(count_events($pair, 'table_replanned'), 1, 'a work table that is rewritten anyhow is read again');
 	}
+};
+
+subtest 'rewriting' => sub {
+	my %replans = (
+		q{SELECT format('VACUUM (FULL) %s', work)} => 0,
+		q{SELECT format('CREATE INDEX rewrite ON %s (v); CLUSTER %1$s USING rewrite', work)} => 1);
+
+	for my $command (sort keys %replans)
+	{
+		my $pair = gated_pair($source, $target, gate_at => 2000);
+
+		$pair->start('legacy.t', 'workers => 1');
+		await_gate($pair);
+		$pair->on_target(<<~"SQL");
+			SELECT bulkload_pause(1);
+			$command FROM (SELECT work_table::regclass FROM bulkload.work_table) AS w (work) \\gexec
+			DELETE FROM gates;
+			SELECT bulkload_resume(1);
+			CALL bulkload_wait(1);
+			SQL
+		$pair->same_rows_ok('t');
+		is(count_events($pair, 'table_replanned'), $replans{$command}, "what is read again after $command");
+	}
+
+	my $pair = gated_pair($source, $target);
+	$pair->start('legacy.t', q{max_rate => '300kB'});
+	$pair->wait_until('SELECT rows_loaded > 0 FROM bulkload.jobs');
+	$pair->on_target("VACUUM FULL;\nCALL bulkload_wait(1)");
+	$pair->same_rows_ok('t', 'VACUUM FULL beside a running job');
+	is(count_events($pair, 'table_replanned'), 0, 'costs no progress');
 };
 
 subtest 'a database that is closed for a while' => sub {
