@@ -203,6 +203,13 @@ batches_where(const Splitter *splitter, const Key *key, const Range *whole,
 	return list_make1(split_batch(range_restrict(*whole, condition), bytes));
 }
 
+/* Which of "count" equal shares of the rows a bound falls into. */
+static int64
+segment_at(const Bound *bound, int64 count)
+{
+	return bound ? Min((int64) (bound->share * (double) count + 1e-9), count - 1) : 0;
+}
+
 /*
  * A batch between each two bounds.  Segments end at the user's bounds if there are
  * any, and otherwise after equal shares of the rows.
@@ -229,7 +236,7 @@ key_segments(const Splitter *splitter, const Key *key, const Range *whole,
 											   share * (1 - null_share)));
 		lower = upper;
 		if (upper == NULL || upper->is_given ||
-			(i + 1) * segment_count / count > i * segment_count / count)
+			segment_at(upper, segment_count) > segment_at(start, segment_count))
 		{
 			segments = lappend(
 				segments, split_segment(key_range_condition(key, start, upper), batches));

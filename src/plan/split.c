@@ -353,6 +353,22 @@ leaves_are_read_alone(const Splitter *splitter)
 	return remote_root(splitter->remote)->readable;
 }
 
+/* Page ranges would pass over an index, and read the whole table for a few rows. */
+static bool
+filter_needs_one_batch(const Splitter *splitter)
+{
+	Range range;
+	double bytes;
+
+	if (splitter->filter == NULL || splitter->bytes <= splitter->batch_bytes ||
+		splitter->options->segment_rows > 0 || !remote_root(splitter->remote)->readable)
+		return false;
+	range = range_restrict(leaves_range(splitter->remote, splitter->leaves),
+						   splitter->filter);
+	bytes = describe_lookup_bytes(splitter->source, &range);
+	return bytes >= 0 && bytes <= (double) splitter->batch_bytes;
+}
+
 static List *
 split_automatically(Splitter *splitter)
 {
@@ -362,6 +378,11 @@ split_automatically(Splitter *splitter)
 		splitter->bytes <= splitter->batch_bytes && splitter->options->segment_rows < 0;
 	List *key;
 
+	if (filter_needs_one_batch(splitter))
+	{
+		splitter->reason = "an index finds the few rows that the filter keeps";
+		return split_not(splitter);
+	}
 	splitter->reason = "page ranges need no index and read the source in order";
 	if (obstacle == NULL)
 		return split_by_pages(splitter);

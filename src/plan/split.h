@@ -19,6 +19,7 @@ typedef struct Splitter
 	const RemoteTable *remote;
 	List *leaves; /* the RemoteRelations with rows that are to be read */
 
+	const char *filter; /* as far as it runs on the source */
 	int64 bytes;
 	int64 batch_bytes;
 

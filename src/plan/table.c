@@ -170,6 +170,34 @@ check_children(const Job *job, const JobTable *table, const Splitter *splitter)
 					"\"exclude\"."));
 }
 
+static bool
+inherits(Oid child, Oid parent)
+{
+	return list_member_oid(find_all_inheritors(parent, NoLock, NULL), child);
+}
+
+/* postgres_fdw cannot read a parent without its children, so their rows would come twice.
+ */
+static void
+check_family(const JobTable *table)
+{
+	if (foreign_wrapper(table->server) != WRAPPER_POSTGRES ||
+		!OidIsValid(table->target) ||
+		!(has_subclass(table->target) || has_superclass(table->target)))
+		return;
+	foreach_ptr (JobTable, other, table_list(table->job_id))
+		if (other->number < table->number && OidIsValid(other->target) &&
+			other->transport == TRANSPORT_FDW &&
+			(inherits(other->target, table->target) ||
+			 inherits(table->target, other->target)))
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("transport \"fdw\" cannot tell the rows of %s from those of %s",
+					   table->source_name, other->source_name),
+				errhint(
+					"Leave \"transport\" out, or load the parent from a view on it with ONLY, in a job of its own."));
+}
+
 static void
 check_statement(const Mapping *mapping, const RowPlan *plan, const Splitter *splitter)
 {
@@ -226,7 +254,7 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 							 options->workers > 0 ? options->workers : job->workers};
 	const char *protocol = plan_protocol(job, table);
 	Mapping *mapping = mapping_open(job, table);
-	const char *transport, *filter;
+	const char *transport;
 	const char *increment = NULL;
 	const char *increment_reason = NULL;
 	RowPlan *rows;
@@ -249,8 +277,11 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	if (origin != NULL)
 		mapping_check_remote(mapping);
 	else
+	{
 		mysql_check_columns(mapping->foreign, table->server);
-	filter = plan_filter(table, &splitter);
+		check_family(table);
+	}
+	splitter.filter = plan_filter(table, &splitter);
 	rows = rows_plan(mapping);
 	check_statement(mapping, rows, &splitter);
 	check_children(job, table, &splitter);
@@ -270,7 +301,7 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	table->split = splitter.split;
 	table->bytes = splitter.bytes;
 	table->source_scope = unconstify(
-		char *, condition_and(condition_and(splitter.scope, filter), increment));
+		char *, condition_and(condition_and(splitter.scope, splitter.filter), increment));
 	table->reason =
 		psprintf("%s: %s. %s: %s. %s: %s.", table->direct ? "direct" : "staged", protocol,
 				 transport_names[table->transport], transport, split_names[table->split],

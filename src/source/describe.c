@@ -275,16 +275,41 @@ describe_key(Source *source, const RemoteRelation *relation)
 	return names;
 }
 
+/* The source's plan for a query, as JSON text. */
+static char *
+explain(Source *source, const char *settings, const char *query)
+{
+	return source_row(source, source_isolate(NULL, psprintf("%sEXPLAIN (FORMAT JSON) %s",
+															settings, query)))[0];
+}
+
+static bool
+has_node(const char *plan, const char *type)
+{
+	return strstr(plan, psprintf("\"Node Type\": \"%s\"", type)) != NULL;
+}
+
 /* Can the rows be read in the order of an expression, through indexes alone? */
 bool
 describe_is_indexed(Source *source, const Range *range, const char *expression)
 {
-	char *explain = psprintf("SET LOCAL enable_sort = off;"
-							 " EXPLAIN (COSTS OFF, FORMAT JSON) %s ORDER BY 1",
-							 range_select(range, expression, -1));
+	char *query = psprintf("%s ORDER BY 1", range_select(range, expression, -1));
 
-	return strstr(source_row(source, source_isolate(NULL, explain))[0],
-				  "\"Node Type\": \"Sort\"") == NULL;
+	return !has_node(explain(source, "SET LOCAL enable_sort = off; ", query), "Sort");
+}
+
+/* The source's guess at the size of a range that indexes find, or else -1. */
+double
+describe_lookup_bytes(Source *source, const Range *range)
+{
+	char *text = explain(source, "", range_select(range, "*", -1));
+	Jsonb *plan =
+		json_child(JsonbValueToJsonb(linitial(json_elements(json_parse(text)))), "Plan");
+
+	if (has_node(text, "Seq Scan") || has_node(text, "Foreign Scan"))
+		return -1;
+	return strtod(json_text(plan, "Plan Rows"), NULL) *
+		   strtod(json_text(plan, "Plan Width"), NULL);
 }
 
 bool

@@ -61,6 +61,7 @@ extern List *describe_sequences(Source *source, const List *names);
 extern List *describe_key(Source *source, const RemoteRelation *relation);
 extern bool describe_is_indexed(Source *source, const Range *range,
 								const char *expression);
+extern double describe_lookup_bytes(Source *source, const Range *range);
 extern bool describe_has_primary_key(Source *source, const RemoteRelation *relation);
 extern bool describe_is_unique(Source *source, const RemoteRelation *relation,
 							   const List *columns);

@@ -90,7 +90,8 @@ for my $split (qw(pages partitions none))
 }
 load('t', q{transport => 'native'}, q{filter => 'id % 3 = 0'});
 is($pair->on_target('SELECT count(*), max(id % 3) FROM t'), '2666|0', 'native filters here');
-like(plan_of(load('t', q{filter => 'id < 9'})), qr/^binary\|/, 'auto rather lets the source filter');
+like(plan_of(load('t', q{filter => 'loose = 9'})), qr/^binary\|pages\|/, 'auto rather lets the source filter');
+like(plan_of(load('t', q{filter => 'id = 9'})), qr/^binary\|none\|.*an index finds/, 'through an index, if one serves');
 
 # The materialized view would otherwise change between two batches.
 $job = $pair->start('legacy.over_m', q{split_columns => '{id}'}, 'workers => 1', q{max_rate => '20kB'});
