@@ -46,6 +46,10 @@ CALL load($$'legacy.p', partitions => '{east}', mode => 'replace'$$);
 CALL load($$'legacy.plain', partitions => '{east}'$$);
 CALL load($$'legacy.plain', split => 'partitions'$$);
 
+-- Through postgres_fdw, a parent always comes with its children's rows.
+CREATE SCHEMA family CREATE TABLE parent (id int) CREATE TABLE child (secret int) INHERITS (parent);
+CALL load($$'legacy.parent, legacy.child', target_schema => 'family', transport => 'fdw'$$);
+
 -- A grant on the root alone.  Hash partitions cannot be pruned, so they share their page ranges.
 CREATE ROLE regress_partition_reader LOGIN;
 ALTER USER MAPPING FOR CURRENT_USER SERVER old OPTIONS (SET user 'regress_partition_reader');

@@ -196,8 +196,6 @@ if_understood(const JobTable *table, Source *source, char *condition)
 {
 	Range range = range_of(table->remote_name, condition);
 
-	if (source == NULL)
-		return condition;
 	if (condition == NULL ||
 		source_try_row(source, psprintf("SELECT count(*) FROM (%s) AS nothing",
 										range_select(&range, "", 0))) == NULL)
@@ -240,10 +238,4 @@ filter_place(const Mapping *mapping, Source *source, char **local)
 	}
 	*local = kept ? deparse(mapping->foreign, (Node *) make_ands_explicit(kept)) : NULL;
 	return remote;
-}
-
-const char *
-filter_divide(const Mapping *mapping, char **local)
-{
-	return filter_place(mapping, NULL, local);
 }

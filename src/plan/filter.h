@@ -11,7 +11,6 @@
 extern char *filter_fold(Relation foreign, const char *text);
 extern Node *filter_parse_folded(Relation foreign, const char *folded);
 extern const char *filter_place(const Mapping *mapping, Source *source, char **local);
-extern const char *filter_divide(const Mapping *mapping, char **local);
 
 /* ship.c */
 extern char *ship_expression(const Mapping *mapping, Node *node);
