@@ -79,6 +79,16 @@ CALL load($$'legacy.x, legacy._y'$$);
 CALL load($$'legacy._x, legacy.y'$$);
 SELECT * FROM relations WHERE name NOT LIKE '%.%' ORDER BY 1;
 
+-- From a view, and with what only a partition has
+CALL on_source($$
+    CREATE VIEW shown AS SELECT name FROM shop;
+    ALTER TABLE sale_new ADD CHECK (year > 0), ADD FOREIGN KEY (shop) REFERENCES shop;
+$$);
+CALL import();
+CALL load($$'legacy.shown, legacy.sale', target_schema => 'more'$$);
+SELECT * FROM summary();
+SELECT count(*) FROM more.shown;
+
 -- Default privileges apply.
 CREATE SCHEMA shared;
 ALTER DEFAULT PRIVILEGES IN SCHEMA shared GRANT SELECT ON TABLES TO PUBLIC;
@@ -89,7 +99,7 @@ SELECT has_table_privilege('public', 'shared.x', 'SELECT');
 CREATE TABLE picky (LIKE legacy.shop, CHECK (name <> 'south'));
 CREATE TABLE before (LIKE relations);
 INSERT INTO before TABLE relations;
-CALL load($$'legacy.s*', target_schema => 'never', per_table => '{"shop": {"target": "public.picky"}}'$$);
+CALL load($$'legacy.shop, legacy.sale', target_schema => 'never', per_table => '{"shop": {"target": "public.picky"}}'$$);
 SELECT to_regnamespace('never');
 SELECT bulkload_cancel(last_job());
 TABLE relations EXCEPT TABLE before;

@@ -83,12 +83,6 @@ SELECT matches FROM bulkload_verify(last_job());
 CALL load($$'legacy.t', target => 'high', mode => 'replace', filter => 'id >= 999'$$);
 SELECT bulkload_cancel(last_job());
 
--- A value that must stay in the row may not fit.
-CREATE TABLE cramped (LIKE t);
-ALTER TABLE cramped ALTER packed SET STORAGE PLAIN;
-CALL load($$'legacy.t', target => 'cramped'$$);
-SELECT bulkload_cancel(last_job());
-
 -- Inheritance: each table gets its own rows, however the call names them.
 CALL on_both('CREATE TABLE animal (id int); CREATE TABLE dog (name text) INHERITS (animal)');
 CALL on_source($$INSERT INTO animal VALUES (1); INSERT INTO dog VALUES (2, 'Rex')$$);

@@ -5,7 +5,7 @@
  * Each side hashes its own rows, as text, and sums the hashes in buckets, so only
  * the sums travel.  With an integer key a bucket is a range of it; otherwise rows
  * are bucketed by a hash.  The first buckets that differ are then compared row by
- * row, to name the keys.
+ * row, to name the keys; if they are large, they are first divided further.
  */
 #include "postgres.h"
 
@@ -26,7 +26,10 @@
 
 PG_FUNCTION_INFO_V1(bulkload_verify);
 
-#define BUCKETS 4096
+#define BUCKET_BITS 12
+#define BUCKETS (1 << BUCKET_BITS)
+#define HASH_BITS 60
+#define MOST_ROWS_COMPARED 2000
 #define BUCKETS_SHOWN 3
 #define BYTES_SHOWN 60 /* of each key or row */
 
@@ -44,6 +47,7 @@ typedef struct Comparison
 	Side sides[2]; /* the source, then the target */
 	List *key_names;
 	int64 width; /* of a range of the first key column, or 0 for hashing */
+	int shift;	 /* which of the hash's bits to bucket by */
 } Comparison;
 
 /* Two texts a row.  Locks are given back: there may be many tables. */
@@ -117,44 +121,52 @@ hash_of(const List *values)
 		names_join(values, ", "), GetDatabaseEncodingName());
 }
 
+static const List *
+identity_of(const Side *side)
+{
+	return side->key ? side->key : side->values;
+}
+
 static char *
 bucket_of(const Comparison *comparison, const Side *side)
 {
 	if (comparison->width > 0)
 		return psprintf("coalesce(floor((%s)::numeric / " INT64_FORMAT "), 0)::int8",
 						(char *) linitial(side->key), comparison->width);
-	return psprintf("%s %% %d", hash_of(side->key ? side->key : side->values), BUCKETS);
+	return psprintf("(%s >> %d) %% %d", hash_of(identity_of(side)), comparison->shift,
+					BUCKETS);
 }
 
+/* For each group, its count of rows and the sum of their hashes. */
 static List *
-fetch_buckets(const Comparison *comparison, const Side *side, int64 *rows)
+fetch_sums(const Comparison *comparison, const Side *side, const char *group)
 {
-	char *select = psprintf("%s, count(*) || ' ' || sum(%s)", bucket_of(comparison, side),
-							hash_of(side->values));
-	List *buckets =
-		fetch_pairs(comparison, side,
-					psprintf("%s GROUP BY 1", range_select(&side->range, select, -1)));
+	char *select =
+		psprintf("%s, count(*) || ' ' || sum(%s)", group, hash_of(side->values));
 
-	*rows = 0;
-	foreach_ptr (SourceField, bucket, buckets)
-		*rows += strtoi64(bucket[1], NULL, 10);
-	return buckets;
+	return fetch_pairs(comparison, side,
+					   psprintf("%s GROUP BY 1", range_select(&side->range, select, -1)));
 }
 
+/* Buckets or else single rows; counts each side's rows too. */
 static List *
-fetch_rows(const Comparison *comparison, const Side *side, const List *buckets)
+find_differences(const Comparison *comparison, bool by_row, int64 *rows)
 {
-	Range range =
-		range_restrict(side->range, psprintf("%s IN (%s)", bucket_of(comparison, side),
-											 names_join(buckets, ", ")));
+	List *sums[2];
 
-	return fetch_pairs(
-		comparison, side,
-		range_select(&range,
-					 psprintf("ROW(%s), %s",
-							  names_join(side->key ? side->key : side->values, ", "),
-							  hash_of(side->values)),
-					 -1));
+	for (int s = 0; s < 2; s++)
+	{
+		const Side *side = &comparison->sides[s];
+
+		sums[s] = fetch_sums(comparison, side,
+							 by_row ? psprintf("ROW(%s)::text COLLATE \"C\"",
+											   names_join(identity_of(side), ", ")) :
+									  bucket_of(comparison, side));
+		rows[s] = 0;
+		foreach_ptr (SourceField, sum, sums[s])
+			rows[s] += strtoi64(sum[1], NULL, 10);
+	}
+	return differences(sums[0], sums[1]);
 }
 
 static int
@@ -177,18 +189,49 @@ bucket_edge(const Comparison *comparison, const char *bucket, int after)
 		numeric_mul_opt_error(number, int64_to_numeric(comparison->width), NULL));
 }
 
+/* Keep to the first of these buckets, and divide them by other bits from now on. */
+static void
+narrow_to(Comparison *comparison, const List *buckets)
+{
+	char *numbers = names_join(list_truncate(list_copy(buckets), BUCKETS_SHOWN), ", ");
+
+	for (Side *side = comparison->sides; side < comparison->sides + 2; side++)
+		side->range = range_restrict(
+			side->range, psprintf("%s IN (%s)", bucket_of(comparison, side), numbers));
+	comparison->shift += BUCKET_BITS;
+	comparison->width = 0;
+}
+
+/* Some of the rows that differ in these buckets; *all says whether that is all of them.
+ */
+static List *
+find_rows(Comparison comparison, List *buckets, bool *all)
+{
+	int64 rows[2];
+
+	*all = true;
+	for (;;)
+	{
+		*all &= list_length(buckets) <= BUCKETS_SHOWN;
+		narrow_to(&comparison, buckets);
+		buckets = find_differences(&comparison, false, rows);
+		if (buckets == NIL || comparison.shift >= HASH_BITS ||
+			Max(rows[0], rows[1]) <= MOST_ROWS_COMPARED)
+			return find_differences(&comparison, true, rows);
+	}
+}
+
 static char *
 describe_difference(const Comparison *comparison, List *buckets)
 {
 	const char *key = comparison->key_names ? linitial(comparison->key_names) : NULL;
-	List *shown, *rows;
+	List *rows;
 	ListCell *cell;
 	char *where = "";
+	bool all;
 
 	list_sort(buckets, compare_numbers);
-	shown = list_truncate(list_copy(buckets), BUCKETS_SHOWN);
-	rows = differences(fetch_rows(comparison, &comparison->sides[0], shown),
-					   fetch_rows(comparison, &comparison->sides[1], shown));
+	rows = find_rows(*comparison, buckets, &all);
 	foreach (cell, rows)
 	{
 		char *row = lfirst(cell);
@@ -201,8 +244,7 @@ describe_difference(const Comparison *comparison, List *buckets)
 		where = psprintf(" in the range %s >= %s AND %s < %s", key,
 						 bucket_edge(comparison, linitial(buckets), 0), key,
 						 bucket_edge(comparison, llast(buckets), 1));
-	return psprintf("rows differ%s, %s %s%s", where,
-					list_length(buckets) > BUCKETS_SHOWN ? "among them" : "namely",
+	return psprintf("rows differ%s, %s %s%s", where, all ? "namely" : "among them",
 					key ? psprintf("(%s) = ", names_join(comparison->key_names, ", ")) :
 						  "",
 					names_sample(rows));
@@ -353,10 +395,7 @@ verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInf
 	if (comparison.width > 0)
 		choose_width(&comparison);
 
-	buckets = fetch_buckets(&comparison, &comparison.sides[0], &rows[0]);
-	buckets =
-		differences(buckets, fetch_buckets(&comparison, &comparison.sides[1], &rows[1]));
-
+	buckets = find_differences(&comparison, false, rows);
 	put_result(result, relation_label(table->target), rows,
 			   buckets ? describe_difference(&comparison, buckets) : NULL);
 }

@@ -11,6 +11,7 @@
 
 #include "compat.h"
 #include "plan/plan.h"
+#include "target/work_table.h"
 #include "target/draft.h"
 #include "target/sequence.h"
 #include "util/sql.h"
@@ -139,5 +140,7 @@ plan_protocol(const Job *job, JobTable *table)
 	sequence_check_rights(table->target);
 	if (job->mode == MODE_COPY)
 		plan_check_empty(table);
+	else if (facts->needs_sql != NULL)
+		(void) refill_must_truncate(table->target); /* refuses what it cannot do */
 	return explain(table, facts->needs_sql);
 }

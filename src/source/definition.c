@@ -125,48 +125,62 @@ fetch_indexes(Source *source, const char *table, const List *oids, Blueprint *bl
 }
 
 static void
-fetch_the_rest(Source *source, const char *table, Blueprint *blueprint)
+fetch_foreign_keys(Source *source, const char *table, Blueprint *blueprint)
 {
 	char **row = linitial(query(
 		source,
-		psprintf(
-			"SELECT (SELECT json_object_agg(k.conname, json_build_object("
-			"          'columns', left(def, strpos(def, marker) - 1),"
-			"          'table', format('\"%%s\".\"%%s\"', replace(n.nspname, '\"', '\"\"'),"
-			"                          replace(r.relname, '\"', '\"\"')),"
-			"          'rest', substr(def, strpos(def, marker) + length(marker))))"
-			"        FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid"
-			"        JOIN pg_namespace n ON n.oid = r.relnamespace,"
-			"             pg_get_constraintdef(k.oid) AS def,"
-			"             concat(' REFERENCES ', k.confrelid::regclass) AS marker"
-			"        WHERE k.conrelid = c.oid AND k.conparentid = 0),"
-			"       concat_ws(', ',"
-			"         (SELECT 'defaults and generation expressions' FROM pg_attribute a"
-			"          WHERE attrelid = c.oid AND atthasdef AND NOT attisdropped"
-			"            AND NOT " IS_SERIAL " LIMIT 1),"
-			"         (SELECT 'column storage and compression'"
-			"          FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid"
-			"            AND (attstorage <> typstorage OR to_jsonb(a) ->> 'attcompression' <> '')"
-			"          LIMIT 1),"
-			"         CASE WHEN c.reltablespace <> 0 THEN 'tablespace' END,"
-			"         CASE WHEN c.relreplident IN ('f', 'i') THEN 'replica identity' END,"
-			"         CASE WHEN c.relhasrules AND c.relkind IN ('r', 'p') THEN 'rules' END,"
-			"         CASE WHEN c.relchecks > 0 THEN 'CHECK constraints' END,"
-			"         (SELECT 'triggers' FROM pg_trigger"
-			"          WHERE tgrelid = c.oid AND NOT tgisinternal LIMIT 1),"
-			"         CASE WHEN c.relrowsecurity THEN 'row security' END,"
-			"         CASE WHEN c.relacl IS NOT NULL THEN 'grants' END,"
-			"         CASE WHEN c.reloptions IS NOT NULL THEN 'storage parameters' END,"
-			"         (SELECT 'comments' FROM pg_description"
-			"          WHERE objoid = c.oid AND classoid = c.tableoid LIMIT 1),"
-			"         (SELECT 'inheritance' FROM pg_inherits"
-			"          WHERE inhrelid = c.oid AND NOT c.relispartition LIMIT 1))"
-			" FROM pg_class c WHERE c.oid = %s",
-			table)));
+		psprintf("SELECT json_object_agg(k.conname, json_build_object("
+				 "  'columns', left(def, strpos(def, marker) - 1),"
+				 "  'table', format('\"%%s\".\"%%s\"', replace(n.nspname, '\"', '\"\"'),"
+				 "                  replace(r.relname, '\"', '\"\"')),"
+				 "  'rest', substr(def, strpos(def, marker) + length(marker))))"
+				 " FROM pg_constraint k JOIN pg_class r ON r.oid = k.confrelid"
+				 " JOIN pg_namespace n ON n.oid = r.relnamespace,"
+				 "      pg_get_constraintdef(k.oid) AS def,"
+				 "      concat(' REFERENCES ', k.confrelid::regclass) AS marker"
+				 " WHERE k.conrelid = %s AND k.conparentid = 0",
+				 table)));
 
 	blueprint->foreign_keys = row[0] ? json_parse(row[0]) : NULL;
-	if (row[1][0] != '\0')
-		blueprint->left_out = lappend(blueprint->left_out, row[1]);
+}
+
+/* What the table or any of its partitions has, and a blueprint does not. */
+static void
+fetch_left_out(Source *source, const char *table, Blueprint *blueprint)
+{
+	List *rows = query(
+		source,
+		psprintf(
+			"SELECT DISTINCT what COLLATE \"C\""
+			" FROM " TREE " JOIN pg_class c ON c.oid = relid, LATERAL (VALUES"
+			"  ('CHECK constraints', c.relchecks > 0),"
+			"  ('column storage and compression', EXISTS ("
+			"    SELECT FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid"
+			"    AND (attstorage <> typstorage OR to_jsonb(a) ->> 'attcompression' <> ''))),"
+			"  ('comments', EXISTS ("
+			"    SELECT FROM pg_description WHERE objoid = c.oid AND classoid = c.tableoid)),"
+			"  ('defaults and generation expressions', EXISTS ("
+			"    SELECT FROM pg_attribute a WHERE attrelid = c.oid AND atthasdef AND NOT attisdropped"
+			"    AND NOT (level = 0 AND " IS_SERIAL ")"
+			"    AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = parentrelid"
+			"                    AND attname = a.attname AND atthasdef))),"
+			"  ('foreign keys of partitions', level > 0 AND EXISTS ("
+			"    SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f' AND conparentid = 0)),"
+			"  ('grants', c.relacl IS NOT NULL),"
+			"  ('inheritance', NOT c.relispartition AND EXISTS ("
+			"    SELECT FROM pg_inherits WHERE inhrelid = c.oid)),"
+			"  ('replica identity', c.relreplident IN ('f', 'i')),"
+			"  ('row security', c.relrowsecurity),"
+			"  ('rules', c.relhasrules AND c.relkind IN ('r', 'p')),"
+			"  ('storage parameters', c.reloptions IS NOT NULL),"
+			"  ('tablespace', c.reltablespace <> 0),"
+			"  ('triggers', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal))"
+			" ) AS features (what, present)"
+			" WHERE present ORDER BY 1",
+			table, table));
+
+	foreach_ptr (SourceField, row, rows)
+		blueprint->left_out = lappend(blueprint->left_out, row[0]);
 }
 
 /* Add to a blueprint that has the foreign table's columns. */
@@ -177,5 +191,6 @@ definition_fetch(Source *source, const char *name, Blueprint *blueprint)
 
 	fetch_columns(source, table, blueprint);
 	fetch_indexes(source, table, fetch_tables(source, table, blueprint), blueprint);
-	fetch_the_rest(source, table, blueprint);
+	fetch_foreign_keys(source, table, blueprint);
+	fetch_left_out(source, table, blueprint);
 }

@@ -20,6 +20,7 @@
 #include "utils/partcache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "target/inspect.h"
@@ -104,21 +105,18 @@ target_index_constrains(Oid index)
 	return index_form(index)->indisunique || target_index_excludes(index);
 }
 
-/* Can rows be looked up by these columns, in every leaf? */
-bool
-target_has_index_on(Oid target, const List *columns)
+/* ALTER DOMAIN checks the work tables, but not the rows that are on their way there. */
+static void
+describe_domain(StringInfo facts, Oid type)
 {
-	foreach_oid (leaf, target_leaves(target))
-	{
-		bool found = false;
+	DomainConstraintRef *domain;
 
-		foreach_oid (index, target_indexes(leaf))
-			foreach_ptr (char, column, columns)
-				found |= index_form(index)->indkey.values[0] == get_attnum(leaf, column);
-		if (!found)
-			return false;
-	}
-	return true;
+	if (get_typtype(type) != TYPTYPE_DOMAIN)
+		return;
+	domain = palloc(sizeof(DomainConstraintRef));
+	InitDomainConstraintRef(type, domain, CurrentMemoryContext, false);
+	foreach_ptr (DomainConstraintState, constraint, domain->constraints)
+		appendStringInfo(facts, "%s;", nodeToString(constraint->check_expr));
 }
 
 static void
@@ -137,6 +135,8 @@ describe_layout(StringInfo facts, Relation rel)
 						 a->atttypid, a->atttypmod, a->attcollation, a->attnotnull,
 						 a->attgenerated, a->attidentity, a->attstorage,
 						 a->attcompression);
+		describe_domain(facts, a->atttypid);
+		describe_domain(facts, get_base_element_type(a->atttypid));
 	}
 	for (int i = 0; constraints && i < constraints->num_defval; i++)
 		appendStringInfo(facts, "%d %s;", constraints->defval[i].adnum,

@@ -27,7 +27,6 @@ extern List *target_leaves(Oid target);
 extern List *target_indexes(Oid leaf);
 extern bool target_index_excludes(Oid index);
 extern bool target_index_constrains(Oid index);
-extern bool target_has_index_on(Oid target, const List *columns);
 extern bool target_has_rows(Oid target);
 extern void target_check_owner(const TargetFacts *facts, Oid target);
 extern const char *target_schema_needs_sql(Oid schema);

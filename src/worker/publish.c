@@ -62,11 +62,12 @@ lock_for_refill(Round *round)
 	List *truncated = NIL;
 
 	foreach_ptr (JobTable, table, round->tables)
-		foreach_oid (leaf, table->direct ? NIL : target_leaves(table->target))
-			if (round->job->mode == MODE_REPLACE && refill_must_truncate(leaf))
-				truncated = lappend_oid(truncated, leaf);
-			else
-				written = lappend_oid(written, leaf);
+		if (table->direct)
+			continue;
+		else if (round->job->mode == MODE_REPLACE && refill_must_truncate(table->target))
+			truncated = list_concat(truncated, target_tree(table->target));
+		else
+			written = list_concat(written, target_leaves(table->target));
 	lock_wait_take(round->wait, written, ExclusiveLock);
 	lock_wait_take(round->wait, truncated, AccessExclusiveLock);
 }
@@ -75,17 +76,16 @@ static void
 refill_table(const Job *job, const JobTable *table)
 {
 	Rejects *rejects = rejects_begin(job, table, -1);
-	List *works = work_list(table);
 
 	progress_activity("inserting rows into %s", table_target_name(table));
 	if (job->mode == MODE_COPY)
 		plan_check_empty(table);
-	foreach_ptr (Work, work, job->mode == MODE_REPLACE ? works : NIL)
-		refill_clear(work->leaf);
+	else
+		refill_clear(table->target);
 
 	apply_check_constraints_at_once();
 	refill_statement_triggers(table->target, true);
-	foreach_ptr (Work, work, works)
+	foreach_ptr (Work, work, work_list(table))
 		refill_insert(work->leaf, work->relid, &rejects->sink);
 	refill_statement_triggers(table->target, false);
 	rejects_end(rejects);
