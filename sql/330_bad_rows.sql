@@ -60,6 +60,16 @@ SELECT bulkload_alter(last_job(), max_errors => 3), bulkload_resume(last_job());
 CALL await();
 :rejected;
 
+-- Rows that an index cannot take.
+CREATE TABLE indexed (LIKE legacy.t);
+CREATE INDEX ON indexed (wide);
+CREATE UNIQUE INDEX ON indexed ((u + 0 / (id - 5)));
+CALL load($$'legacy.t', target => 'indexed', max_errors => 3$$);
+SELECT sqlstate, row_data -> 'id' AS id FROM bulkload.rejects WHERE job_id = last_job() ORDER BY 2;
+SET enable_seqscan = off;
+SELECT count(*) FROM indexed WHERE wide IS NULL;
+RESET enable_seqscan;
+
 -- Rows that refer to a bad row go with it; those that need only each other stay.
 CALL start_afresh();
 CALL on_source($$

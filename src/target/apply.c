@@ -96,7 +96,7 @@ plan_without(const char *sql, const char *const *methods, int count)
 static PlannedStmt *
 plan_statement(const char *sql)
 {
-	static const char *const methods[] = {"enable_seqscan", "enable_nestloop"};
+	static const char *const methods[] = {"enable_seqscan", "enable_indexscan", "enable_nestloop"};
 
 	for (int count = 0;; count++)
 	{
@@ -107,11 +107,14 @@ plan_statement(const char *sql)
 	}
 }
 
-/* Can a batch find its rows in the target without reading all of it? */
+/*
+ * Can a batch find its rows in the target without reading all of it?  Of all scans,
+ * only one by bitmap has to have a condition.
+ */
 bool
 apply_can_use_index(const Portion *portion)
 {
-	static const char *const methods[] = {"enable_seqscan", "enable_hashjoin",
+	static const char *const methods[] = {"enable_seqscan", "enable_indexscan", "enable_hashjoin",
 										  "enable_mergejoin", "enable_material"};
 	char *sql = span_statement(portion, (RowSpan){1, 2});
 
@@ -209,7 +212,7 @@ try_span(void *argument, RowSpan span)
 void
 apply_batch(Portion *portion, BadRowSink *sink)
 {
-	bad_row_search(sink, portion->work, portion->span, try_span, portion);
+	(void) bad_row_search(sink, portion->work, portion->span, try_span, portion);
 }
 
 /* SET CONSTRAINTS ALL IMMEDIATE */

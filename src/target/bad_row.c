@@ -113,36 +113,47 @@ bad_row_report_at(BadRowSink *sink, Oid work, const BadRow *bad)
 	table_close(rel, NoLock);
 }
 
-static void
+static List *
 search_span(BadRowSink *sink, Oid work, RowSpan span, SpanTaker *take, void *argument)
 {
-	BadRow bad = {span.first, bad_row_error(take(argument, span))};
+	ErrorData *error = bad_row_error(take(argument, span));
 	int64 middle = span.first + (span.end - span.first) / 2;
-	ErrorData *rowless;
+	BadRow *bad;
 
-	if (bad.error == NULL)
-		return;
+	if (error == NULL)
+		return NIL;
 	if (middle > span.first)
 	{
-		FreeErrorData(bad.error);
-		search_span(sink, work, (RowSpan){span.first, middle}, take, argument);
-		search_span(sink, work, (RowSpan){middle, span.end}, take, argument);
+		List *early;
+
+		FreeErrorData(error);
+		early = search_span(sink, work, (RowSpan){span.first, middle}, take, argument);
+		return list_concat(
+			early, search_span(sink, work, (RowSpan){middle, span.end}, take, argument));
 	}
-	else if ((rowless = take(argument, NO_ROWS)) != NULL)
-		ReThrowError(rowless);
-	else
-		bad_row_report_at(sink, work, &bad);
+
+	bad = palloc(sizeof(BadRow));
+	*bad = (BadRow){span.first, error};
+
+	/* An error that comes even without rows is none of theirs. */
+	if ((error = take(argument, NO_ROWS)) != NULL)
+		ReThrowError(error);
+	bad_row_report_at(sink, work, bad);
+	return list_make1(bad);
 }
 
-/* Have the good rows taken, in order, and give the others to the sink. */
-void
+/* Have the good rows taken, in order.  The others go to the sink, and are returned. */
+List *
 bad_row_search(BadRowSink *sink, Oid work, RowSpan span, SpanTaker *take, void *argument)
 {
 	int64 step = sink->tolerant ? TOLERANT_PAGES * SLOTS : span.end;
+	List *found = NIL;
 
 	for (int64 first = span.first; first < span.end; first += step)
-		search_span(sink, work, (RowSpan){first, Min(first + step, span.end)}, take,
-					argument);
+		found = list_concat(
+			found, search_span(sink, work, (RowSpan){first, Min(first + step, span.end)},
+							   take, argument));
+	return found;
 }
 
 /* For a work table that is going to be published as it is. */
@@ -152,4 +163,19 @@ bad_row_remove(BadRowSink *sink, Relation work, ItemPointer tid, ErrorData *erro
 	report(sink, work, tid, error);
 	simple_heap_delete(work, tid);
 	CommandCounterIncrement();
+}
+
+/* Likewise, for a List of BadRows. */
+void
+bad_rows_remove(BadRowSink *sink, Oid work, const List *rows)
+{
+	Relation rel = table_open(work, ExclusiveLock);
+
+	foreach_ptr (BadRow, bad, rows)
+	{
+		ItemPointerData tid = row_position_tid(bad->position);
+
+		bad_row_remove(sink, rel, &tid, bad->error);
+	}
+	table_close(rel, NoLock);
 }

@@ -341,16 +341,18 @@ try_span(void *argument, RowSpan span)
 	return attempt_call(insert_rows, argument);
 }
 
-/* All at once if they will go, so that AFTER triggers see them all. */
-void
+/* All at once if they will go, so that AFTER triggers see them all.  Returns the BadRows. */
+List *
 refill_insert(Oid leaf, Oid work, BadRowSink *sink)
 {
 	Insertion insertion = {leaf, table_open(work, AccessShareLock)};
 	RowSpan all = row_span_of_table(work);
+	List *refused = NIL;
 
 	if (all.end > 0 && bad_row_error(try_span(&insertion, all)) != NULL)
-		bad_row_search(sink, work, all, try_span, &insertion);
+		refused = bad_row_search(sink, work, all, try_span, &insertion);
 	table_close(insertion.work, NoLock);
+	return refused;
 }
 
 /* Fire the target's statement-level triggers, before or after its leaves are filled. */

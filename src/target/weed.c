@@ -1,9 +1,9 @@
 /*
  * weed.c
- *		Removing the rows that break a unique or exclusion constraint.
+ *		Removing the rows that an index will not take.
  *
  * This runs only after a build has failed, on an index that was then built without
- * being enforced.  Once the rows are deleted, it is a valid one.
+ * being enforced, or else empty.  Once the rows are deleted, it is a valid one.
  */
 #include "postgres.h"
 
@@ -20,6 +20,10 @@
 #include "util/names.h"
 #include "util/progress.h"
 #include "util/sql.h"
+
+#if PG_VERSION_NUM < 170000 && !defined(index_insert_cleanup)
+#define index_insert_cleanup(index, info) ((void) 0)
+#endif
 
 static bool
 keys_conflict(Relation index, IndexTuple left, IndexTuple right)
@@ -97,7 +101,18 @@ typedef struct Probe
 	IndexInfo *info;
 	EState *estate;
 	TupleTableSlot *slot;
+	ExprState *predicate;
 } Probe;
+
+/* False if a partial index has no entry for the row. */
+static bool
+form_entry(Probe *probe, Datum *values, bool *nulls)
+{
+	if (!ExecQual(probe->predicate, GetPerTupleExprContext(probe->estate)))
+		return false;
+	FormIndexDatum(probe->info, probe->slot, probe->estate, values, nulls);
+	return true;
+}
 
 static void
 probe_overlaps(void *argument)
@@ -106,46 +121,67 @@ probe_overlaps(void *argument)
 	Datum values[INDEX_MAX_KEYS];
 	bool nulls[INDEX_MAX_KEYS];
 
-	FormIndexDatum(probe->info, probe->slot, probe->estate, values, nulls);
-	check_exclusion_constraint(probe->work, probe->index, probe->info,
-							   &probe->slot->tts_tid, values, nulls, probe->estate, true);
+	if (form_entry(probe, values, nulls))
+		check_exclusion_constraint(probe->work, probe->index, probe->info,
+								   &probe->slot->tts_tid, values, nulls, probe->estate,
+								   true);
 }
 
-/* From the end, so that of two rows that overlap, the earlier stays. */
 static void
-weed_overlaps(Relation work, Relation index, const char *name, BadRowSink *sink)
+probe_insertion(void *argument)
+{
+	Probe *probe = argument;
+	Datum values[INDEX_MAX_KEYS];
+	bool nulls[INDEX_MAX_KEYS];
+
+	if (form_entry(probe, values, nulls))
+		(void) index_insert(probe->index, values, nulls, &probe->slot->tts_tid, probe->work,
+							UNIQUE_CHECK_NO, false, probe->info);
+}
+
+/* Remove each row for which the function fails. */
+static void
+weed_rows(Relation work, Relation index, const char *name, BadRowSink *sink,
+		  void (*function)(void *), ScanDirection direction)
 {
 	Probe probe = {work, index, BuildIndexInfo(index), CreateExecutorState(),
 				   table_slot_create(work, NULL)};
 	ExprContext *context = GetPerTupleExprContext(probe.estate);
-	ExprState *predicate = ExecPrepareQual(probe.info->ii_Predicate, probe.estate);
 	Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
 	TableScanDesc scan = table_beginscan_strat(work, snapshot, 0, NULL, true, false);
 
-	context->ecxt_scantuple = probe.slot;
-	while (table_scan_getnextslot(scan, BackwardScanDirection, probe.slot))
+	probe.predicate = ExecPrepareQual(probe.info->ii_Predicate, probe.estate);
+	while (table_scan_getnextslot(scan, direction, probe.slot))
 	{
 		MemoryContext old = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
-		ErrorData *error =
-			ExecQual(predicate, context) ? attempt_call(probe_overlaps, &probe) : NULL;
+		ErrorData *error;
 
-		if (error != NULL)
+		context->ecxt_scantuple = probe.slot;
+		if ((error = bad_row_error(attempt_call(function, &probe))) != NULL)
 		{
-			if (error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION)
-				ReThrowError(error);
 			error->message =
 				names_replace(error->message, RelationGetRelationName(index), name);
 			bad_row_remove(sink, work, &probe.slot->tts_tid, error);
 		}
 		MemoryContextSwitchTo(old);
 		ResetExprContext(context);
-		context->ecxt_scantuple = probe.slot;
 		progress_beat();
 	}
 	table_endscan(scan);
+	index_insert_cleanup(index, probe.info);
 	UnregisterSnapshot(snapshot);
 	ExecDropSingleTupleTableSlot(probe.slot);
 	FreeExecutorState(probe.estate);
+}
+
+/* Fill an empty index, leaving out rows that are too big for it or fail its expressions. */
+void
+weed_unindexable(Relation work, Relation index, const char *name, BadRowSink *sink)
+{
+	Scope scope = scope_enter(work->rd_rel->relowner);
+
+	weed_rows(work, index, name, sink, probe_insertion, ForwardScanDirection);
+	scope_leave(scope);
 }
 
 /* "name" is that of the target's index. */
@@ -154,9 +190,10 @@ weed_conflicts(Relation work, Relation index, const char *name, BadRowSink *sink
 {
 	Scope scope = scope_enter(work->rd_rel->relowner);
 
+	/* From the end, so that of two rows that overlap, the earlier stays. */
 	if (index->rd_index->indisexclusion)
-		weed_overlaps(work, index, name, sink);
-	else
+		weed_rows(work, index, name, sink, probe_overlaps, BackwardScanDirection);
+	else if (index->rd_index->indisunique)
 		weed_duplicates(work, index, name, sink);
 	scope_leave(scope);
 }

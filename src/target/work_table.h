@@ -32,6 +32,8 @@ extern void work_index_build(Oid work, Oid leaf, Oid target_index, BadRowSink *s
 extern void work_index_drop_except(Relation work, const List *target_indexes);
 
 /* weed.c */
+extern void weed_unindexable(Relation work, Relation index, const char *name,
+ BadRowSink *sink);
 extern void weed_conflicts(Relation work, Relation index, const char *name,
 						   BadRowSink *sink);
 
@@ -42,7 +44,7 @@ extern void swap_files(Oid leaf, Oid work);
 /* refill.c */
 extern bool refill_must_truncate(Oid target);
 extern void refill_clear(Oid target);
-extern void refill_insert(Oid leaf, Oid work, BadRowSink *sink);
+extern List *refill_insert(Oid leaf, Oid work, BadRowSink *sink);
 extern void refill_statement_triggers(Oid target, bool before);
 
 #endif

@@ -26,6 +26,9 @@ extern TaskHandler run_prepare, run_seal, run_index, run_sequences, run_finish;
 extern TaskHandler run_key, run_apply;
 extern bool apply_next_wave(const Job *job);
 
+/* refill_tables.c */
+extern void refill_tables(const Job *job, const List *tables, JobTable **current);
+
 /* key_checks.c */
 typedef struct KeyCheck KeyCheck;
 

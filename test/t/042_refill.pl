@@ -81,7 +81,7 @@ sub all_arrived_ok
 	};
 
 	$pair->same_output_ok($digests->(@tables), "$mode: the targets have the source's rows");
-	$pair->sound_ok(undef, "$mode: and are sound");
+	$pair->sound_ok($_, "$mode: $_ is sound") for @published;
 	$target->wait_for_catchup('sub');
 	is($source->safe_psql('postgres', $digests->(@published)),
 		$pair->on_source($digests->(@published)), "$mode: so has the subscriber");
