@@ -72,7 +72,7 @@ my $fill = q{INSERT INTO big SELECT generate_series(3001, 23000), 'old'};
 my @shapes = (
 	[ 'a full table', 1, "$keyed; $fill; ANALYZE big" ],
 	[ 'a table that was empty when analyzed', 1, "$keyed; VACUUM ANALYZE big" ],
-	[ 'a table of one row', 1, "$keyed; INSERT INTO big VALUES (0); VACUUM ANALYZE big" ],
+	[ 'a table of two rows', 1, "$keyed; INSERT INTO big VALUES (-1), (0); VACUUM ANALYZE big" ],
 	[ 'no index', 0, "$unkeyed; $fill" ],
 	[ 'no index and no rows', 0, "$unkeyed; VACUUM ANALYZE big" ],
 	[ 'only a partial index', 0, "$unkeyed; CREATE INDEX ON big (id) WHERE id < 0; $fill" ],
@@ -124,6 +124,47 @@ for my $trigger ('', 'CREATE TRIGGER once AFTER INSERT ON t EXECUTE FUNCTION not
 	$pair->same_rows_ok('(SELECT * FROM t WHERE id <= 4)', "$how: the upsert has the last word");
 	is($pair->on_target("SELECT rows_inserted, rows_updated FROM bulkload.tables WHERE job_id = $job"),
 		'2|2', "$how: and counts what it did");
+}
+
+# Two batches take the same two locks in opposite orders, each waiting for the other's first.
+$pair->on_target(<<~'SQL');
+	DROP TABLE t;
+	CREATE TABLE t (id int PRIMARY KEY, v text);
+	CREATE FUNCTION cross_locks() RETURNS trigger LANGUAGE plpgsql SET deadlock_timeout = '50ms' AS $$
+	BEGIN
+	    PERFORM pg_advisory_xact_lock(NEW.id), pass_gate(0), pg_advisory_xact_lock(6001 - NEW.id);
+	    RETURN NEW;
+	END $$;
+	CREATE TRIGGER cross_locks BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.id IN (1, 6000))
+	    EXECUTE FUNCTION cross_locks();
+	INSERT INTO gate VALUES (0)
+	SQL
+my $crossed = $pair->start('legacy.t', q{mode => 'append'}, 'workers => 2', 'max_errors => 9');
+$pair->wait_until(q{SELECT count(*) = 2 FROM pg_stat_activity WHERE wait_event = 'PgSleep'});
+$pair->on_target('DELETE FROM gate');
+$pair->wait_for_state($crossed, 'complete');
+like($pair->on_target("SELECT message FROM bulkload.events WHERE job_id = $crossed AND kind = 'retry'"),
+	qr/deadlock detected/, 'a batch that loses a deadlock runs again');
+$pair->same_rows_ok('t', 'and no row is blamed for it');
+
+SKIP:
+{
+	skip 'WHEN NOT MATCHED BY SOURCE needs PostgreSQL 17', 3
+	  if $pair->on_target('SHOW server_version_num') < 170_000;
+	my @sync = (q{mode => 'merge'}, q{merge_clauses => 'WHEN NOT MATCHED BY SOURCE THEN DELETE'});
+
+	$pair->on_target('INSERT INTO t VALUES (0)');
+	$pair->load('legacy.t', @sync);
+	$pair->same_rows_ok('t', 'BY SOURCE sees the whole source');
+
+	$pair->on_target('ALTER FOREIGN TABLE legacy.t ALTER v TYPE int');
+	like(
+		$pair->load_error('legacy.t', @sync, 'max_errors => 9', q{filter => 'id = 1'}),
+		qr/WHEN NOT MATCHED BY SOURCE needs every row/,
+		'and takes no bad row for a deleted one');
+	is($pair->on_target('SELECT count(*) FROM t'), $rows, 'so nothing is deleted');
+	$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
+	$pair->import_schema;
 }
 
 # Bad rows before the crash, in the batch that it interrupts, and after it.

@@ -141,6 +141,21 @@ is( $pair->on_target(
 	"direct|23503|7\nkeyed|23503|7\nkeyless|P0001|7",
 	'a vetoed row is set aside with those that refer to it');
 
+# Such a publication takes in the work tables too, from which bad rows are deleted.
+$pair->on_source('INSERT INTO other_am VALUES (1)');
+$pair->on_target(<<~'SQL');
+	CREATE PUBLICATION everything FOR ALL TABLES;
+	SELECT pg_create_logical_replication_slot('everything', 'pgoutput')
+	SQL
+$pair->load('legacy.other_am', q{mode => 'replace'}, 'max_errors => 1');
+is( $pair->on_target(<<~'SQL'), 'f|t', 'FOR ALL TABLES sends the target, and no work table');
+	SELECT bool_or(position('bulkload_work' IN data) = 6), bool_or(position('other_am' IN data) = 13)
+	FROM pg_logical_slot_get_binary_changes('everything', NULL, NULL,
+	                                        'proto_version', '1', 'publication_names', 'everything')
+	WHERE get_byte(data, 0) = ascii('R');
+	DROP PUBLICATION everything
+	SQL
+
 $pair->on_target(q{ALTER PUBLICATION pub SET (publish = 'insert, update, delete')});
 like(
 	$pair->load_error('legacy.parted', q{mode => 'replace'}),
