@@ -95,7 +95,7 @@ subtest 'changes of rows and definitions' => sub {
 		DELETE FROM deleted WHERE id = 1;
 		DELETE FROM filtered WHERE id = 2;
 		DELETE FROM rejected WHERE id = 2;
-		DELETE FROM limited WHERE id <= 10;
+		DELETE FROM limited WHERE id NOT BETWEEN 11 AND 20;
 		ALTER TABLE readded DROP v, ADD v text DEFAULT 'new';
 		DELETE FROM rewritten WHERE id = 1;
 		VACUUM FULL rewritten;
