@@ -163,6 +163,15 @@ job_source_is_back(int64 job_id)
 				  arg_int(job_id));
 }
 
+bool
+job_ended_before(int64 job_id, int seconds_ago)
+{
+	return catalog_row("SELECT FROM bulkload.job"
+					   " WHERE job_id = $1"
+					   "   AND finished_at < clock_timestamp() - $2 * interval '1s'",
+					   arg_int(job_id), arg_int(seconds_ago)) != NULL;
+}
+
 /* Has the job changed any target yet? */
 bool
 job_has_applied(int64 job_id)

@@ -98,6 +98,7 @@ extern void job_save(const Job *job);
 extern bool job_source_away_too_long(int64 job_id);
 extern void job_source_is_back(int64 job_id);
 
+extern bool job_ended_before(int64 job_id, int seconds_ago);
 extern bool job_has_applied(int64 job_id);
 extern JobTotals job_totals(int64 job_id);
 extern char *job_progress_line(int64 job_id);

@@ -208,19 +208,6 @@ table_sibling(const JobTable *table, const char *remote_name)
 		arg_int(table->job_id), arg_oid(table->server), arg_text(remote_name)));
 }
 
-/* The target of the job's table with that name on the same server, or InvalidOid. */
-Oid
-table_target_for(const JobTable *sibling, const char *remote_name)
-{
-	Row *row = catalog_row("SELECT target FROM bulkload.job_table"
-						   " WHERE job_id = $1 AND server = $2 AND remote_name = $3"
-						   "   AND step <> 'skipped'",
-						   arg_int(sibling->job_id), arg_oid(sibling->server),
-						   arg_text(remote_name));
-
-	return row ? row_oid(row, "target") : InvalidOid;
-}
-
 /* In an sql_drop trigger: the unpublished tables whose source or target has gone. */
 List *
 table_list_dropped(void)

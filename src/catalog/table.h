@@ -100,7 +100,6 @@ extern char *table_target_name(const JobTable *table);
 extern int64 table_holder(const JobTable *table);
 extern JobTable *table_last_complete(const Job *job, const JobTable *table);
 extern JobTable *table_sibling(const JobTable *table, const char *remote_name);
-extern Oid table_target_for(const JobTable *sibling, const char *remote_name);
 extern List *table_list_dropped(void);
 extern Step table_earliest_step(int64 job_id);
 extern List *table_list_failed(int64 job_id);

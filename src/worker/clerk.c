@@ -24,9 +24,6 @@
 #define SOON_MS 5000
 #define WAL_CHECK_MS 15000
 
-/* A job that filled a disk resumes once this much more is free. */
-#define ROOM_TO_RESUME (INT64CONST(16) * 1024 * 1024)
-
 PGDLLEXPORT void bulkload_clerk_main(Datum argument);
 
 /* A notice is struck only once its event has committed. */
@@ -104,7 +101,7 @@ see_to_job(Job *job)
 
 	if (job->state == JOB_FAILED && job->free_space >= 0)
 	{
-		if (control_free_space() < job->free_space + ROOM_TO_RESUME)
+		if (!control_has_room_again(job))
 			return true;
 		if ((job = job_lock(job->id)) != NULL && job->state == JOB_FAILED)
 			control_resume(job, "there is room on the disk again");

@@ -6,8 +6,6 @@
 
 #include <sys/statvfs.h>
 
-#include "catalog/pg_tablespace.h"
-#include "storage/fd.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
@@ -31,6 +29,10 @@
 #define MOST_DROPS_AT_ONCE 100
 #define DROP_LOCK_TIMEOUT "200ms"
 
+/* See control_has_room_again(). */
+#define ROOM_TO_RESUME (INT64CONST(16) * 1024 * 1024)
+#define AMPLE_ROOM_AFTER_S 600
+
 /* All of an error but its message. */
 char *
 control_describe_error(const ErrorData *error)
@@ -46,27 +48,42 @@ control_describe_error(const ErrorData *error)
 		"  ");
 }
 
-static int64
-free_space_at(const char *path)
+/* The disk that an error is about: the tablespace in its message, or else the default. */
+static struct statvfs
+disk_of(const ErrorData *error)
 {
-	struct statvfs space;
+	const char *link = strstr(error->message, "pg_tblspc/");
+	struct statvfs disk;
 
-	return statvfs(path, &space) == 0 ? (int64) (space.f_bavail * space.f_frsize) : 0;
+	if (statvfs(link ? psprintf("pg_tblspc/%u", atooid(link + strlen("pg_tblspc/"))) : "base",
+				&disk) != 0)
+		memset(&disk, 0, sizeof(disk));
+	return disk;
 }
 
-/* Summed over the tablespaces: only a change in it means anything. */
-int64
-control_free_space(void)
+static int64
+free_space(struct statvfs disk)
 {
-	DIR *tablespaces = AllocateDir("pg_tblspc");
-	int64 bytes = free_space_at("base");
-	struct dirent *link;
+	return (int64) (disk.f_bavail * disk.f_frsize);
+}
 
-	while ((link = ReadDir(tablespaces, "pg_tblspc")) != NULL)
-		if (link->d_name[0] != '.')
-			bytes += free_space_at(psprintf("pg_tblspc/%s", link->d_name));
-	FreeDir(tablespaces);
-	return bytes;
+/*
+ * For a job that failed on a full disk.  What filled that may have been gone by the
+ * time we measured, like a query's temporary files, so ample room counts too; but not
+ * at once, in case the cause is one that we cannot see.
+ */
+bool
+control_has_room_again(const Job *job)
+{
+	struct statvfs disk = disk_of(fault_from_json(job->error));
+	int64 margin = Min(ROOM_TO_RESUME, (int64) (disk.f_blocks * disk.f_frsize) / 10 + 1);
+	int64 needed = margin;
+
+	if (free_space(disk) >= job->free_space + margin)
+		return true;
+	foreach_ptr (JobTable, table, table_list(job->id))
+		needed += table->bytes;
+	return free_space(disk) >= needed && job_ended_before(job->id, AMPLE_ROOM_AFTER_S);
 }
 
 void
@@ -75,7 +92,7 @@ control_fail(Job *job, const ErrorData *error)
 	char *detail = control_describe_error(error);
 
 	task_release_running(job->id);
-	job->free_space = fault_kind(error) == FAULT_DISK_FULL ? control_free_space() : -1;
+	job->free_space = fault_kind(error) == FAULT_DISK_FULL ? free_space(disk_of(error)) : -1;
 	job_save(job);
 	job_set_state(job, JOB_FAILED, error);
 	event_insert(job->id, "job_failed", error->message, detail);

@@ -22,6 +22,6 @@ extern bool control_drop_next(Oid *last);
 extern void control_drop_abandoned(void);
 extern long control_purge_interval_ms(void);
 extern char *control_describe_error(const ErrorData *error);
-extern int64 control_free_space(void);
+extern bool control_has_room_again(const Job *job);
 
 #endif

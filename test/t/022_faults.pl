@@ -76,13 +76,16 @@ subtest 'a lasting fault' => sub {
 
 # An ordinary user cannot mount a small disk, so the error and the room are made up.
 subtest 'a full disk' => sub {
-	my $pair = faulty_pair('disk_full', 100);
+	for my $room ('free_space = 0', q{free_space = 2 ^ 60, finished_at = now() - interval '1h'})
+	{
+		my $pair = faulty_pair('disk_full', 100);
 
-	like($pair->load_error('legacy.t'), qr/disk_full/, 'fails the job');
-	open_gates($pair);
-	$pair->on_target('UPDATE bulkload.job SET free_space = 0; SELECT pg_reload_conf()');
-	await_event($pair, 'job_resumed', q{message ~ 'room'});
-	ends_right($pair);
+		like($pair->load_error('legacy.t'), qr/disk_full/, 'fails the job');
+		open_gates($pair);
+		$pair->on_target("UPDATE bulkload.job SET $room; SELECT pg_reload_conf()");
+		await_event($pair, 'job_resumed', q{message ~ 'room'});
+		ends_right($pair);
+	}
 };
 
 subtest 'too many connections' => sub {
