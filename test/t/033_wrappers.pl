@@ -146,6 +146,9 @@ subtest 'what mysql_fdw gets wrong silently' => sub {
 };
 
 subtest 'killing MariaDB' => sub {
+
+	# Each worker may spend an attempt on finding its connection dead.
+	$pair->on_target('ALTER SYSTEM SET bulkload.max_attempts = 10; SELECT pg_reload_conf()');
 	my $job = $pair->start('shop.t', q{mode => 'replace'}, 'workers => 2', q{max_rate => '50kB'});
 
 	$pair->wait_until("SELECT rows_loaded > 0 FROM bulkload.jobs WHERE job_id = $job");
