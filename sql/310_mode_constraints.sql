@@ -5,12 +5,12 @@ CALL start_afresh();
 CALL on_both('CREATE TABLE t (id int PRIMARY KEY, v text)');
 CALL on_source($$INSERT INTO t SELECT i, 'new' FROM generate_series(1, 6) i$$);
 CALL import();
-INSERT INTO t VALUES (1, 'old'), (2, 'NEW');
+INSERT INTO t VALUES (1, 'old'), (2, 'old');
 CREATE TABLE fired (what text, n bigint);
 CREATE FUNCTION shout() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     NEW.v := upper(NEW.v);
-    RETURN CASE WHEN NEW.id <> 6 THEN NEW END;
+    RETURN CASE WHEN NEW.id NOT IN (2, 6) THEN NEW END;
 END $$;
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -31,6 +31,7 @@ CALL load($$'legacy.t', mode => 'upsert', segment_rows => 1$$);
 :counts;
 TABLE t ORDER BY id;
 CALL load($$'legacy.t', mode => 'delete', filter => 'id < 3'$$);
+:counts;
 SELECT what, count(*), sum(n) FROM fired GROUP BY what ORDER BY what COLLATE "C";
 
 -- A deferred key is still deferred for what triggers write, also if bad rows are tolerated.

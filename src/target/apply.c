@@ -127,10 +127,14 @@ counts_of(const QueryDesc *query)
 	const ModifyTableState *modify = (const ModifyTableState *) query->planstate;
 	int64 rows = (int64) query->estate->es_processed;
 
+	/* mt_merge_inserted also counts the rows that a trigger has skipped. */
 	if (query->operation == CMD_MERGE)
-		return (ApplyCounts){(int64) modify->mt_merge_inserted,
-							 (int64) modify->mt_merge_updated,
-							 (int64) modify->mt_merge_deleted};
+	{
+		int64 updated = (int64) modify->mt_merge_updated;
+		int64 deleted = (int64) modify->mt_merge_deleted;
+
+		return (ApplyCounts){Max(rows - updated - deleted, 0), updated, deleted};
+	}
 	return (ApplyCounts){query->operation == CMD_INSERT ? rows : 0,
 						 query->operation == CMD_UPDATE ? rows : 0,
 						 query->operation == CMD_DELETE ? rows : 0};
