@@ -252,7 +252,7 @@ pin_settings(const Source *source, const char *command, int lock_timeout_ms)
 										 "row_security = off",
 										 "DateStyle = ISO",
 										 "IntervalStyle = postgres",
-										 "TimeZone = 'UTC'",
+										 "TimeZone = 'GMT'",
 										 "extra_float_digits = 3",
 										 "bytea_output = hex",
 										 "lc_monetary = 'C'",
