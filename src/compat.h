@@ -68,28 +68,6 @@ object_aclcheck(Oid catalog, Oid object, Oid role, AclMode mode)
 
 #endif
 
-/* Add "count" pages to a relation, without buffers for them; returns the first. */
-static inline BlockNumber
-relation_add_pages(Relation rel, int count)
-{
-	BlockNumber first;
-
-	LockRelationForExtension(rel, ExclusiveLock);
-	first = smgrnblocks(RelationGetSmgr(rel), MAIN_FORKNUM);
-#if PG_VERSION_NUM < 160000
-	for (int i = 0; i < count; i++)
-	{
-		static PGAlignedBlock zeros;
-
-		smgrextend(RelationGetSmgr(rel), MAIN_FORKNUM, first + i, zeros.data, false);
-	}
-#else
-	smgrzeroextend(RelationGetSmgr(rel), MAIN_FORKNUM, first, count, false);
-#endif
-	UnlockRelationForExtension(rel, ExclusiveLock);
-	return first;
-}
-
 /* An executor state whose range table holds just "rel", which is locked. */
 static inline EState *
 executor_state_for(Relation rel)

@@ -129,10 +129,11 @@ work_take_abandoned(Oid after)
 List *
 work_list_other_tables(void)
 {
-	List *rows = catalog_run("SELECT oid FROM pg_class"
-							 " WHERE relkind IN ('r', 'm', 'p')"
-							 "   AND oid NOT IN (SELECT work_table FROM bulkload.work_table)",
-							 NULL, 0);
+	List *rows =
+		catalog_run("SELECT oid FROM pg_class"
+					" WHERE relkind IN ('r', 'm', 'p')"
+					"   AND oid NOT IN (SELECT work_table FROM bulkload.work_table)",
+					NULL, 0);
 	List *relids = NIL;
 
 	foreach_ptr (Row, row, rows)
@@ -191,12 +192,14 @@ extent_list_of_task(const Task *task)
 		"SELECT * FROM bulkload.extent WHERE task_id = $1", arg_int(task->id)));
 }
 
+/* In the order of their batches. */
 List *
 extent_list_of_work(Oid relid)
 {
 	return extents_from_rows(
 		catalog_query("SELECT * FROM bulkload.extent"
-					  " WHERE work_table = $1 AND row_count IS NOT NULL",
+					  " WHERE work_table = $1 AND row_count IS NOT NULL"
+					  " ORDER BY task_id",
 					  arg_oid(relid)));
 }
 

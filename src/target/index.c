@@ -23,12 +23,16 @@
 #include "util/names.h"
 #include "util/sql.h"
 
+#define LEAST_ROWS_UNSORTED 10000
+#define ERRCODE_NEEDS_SORT MAKE_SQLSTATE('5', '5', 'B', 'L', 'S')
+
 typedef struct Build
 {
 	Oid work;
 	Oid leaf;
 	Oid original;
-	bool enforce; /* fail at a conflict, rather than leave it to be weeded out */
+	bool enforce;		 /* fail at a conflict, rather than leave it to be weeded out */
+	const List *extents; /* to try to go without a sort, or NIL */
 	Oid twin;
 } Build;
 
@@ -107,8 +111,12 @@ build_twin(void *argument)
 	/* Users' code stays in this process, where the supervisor would see it hang. */
 	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, build->leaf);
 	pgstat_progress_update_param(PROGRESS_CREATEIDX_INDEX_OID, build->original);
-	index_build(work, index, info, false,
-				info->ii_Expressions == NIL && info->ii_Predicate == NIL);
+	if (build->extents == NIL || !ordered_index_may_serve(index))
+		index_build(work, index, info, false,
+					info->ii_Expressions == NIL && info->ii_Predicate == NIL);
+	else if (!ordered_index_build(work, index, build->extents))
+		ereport(ERROR, errcode(ERRCODE_NEEDS_SORT),
+				errmsg("the rows are not in the order of the key"));
 	pgstat_progress_end_command();
 
 	index_close(index, NoLock);
@@ -116,15 +124,31 @@ build_twin(void *argument)
 	scope_leave(scope);
 }
 
-void
-work_index_build(Oid work_id, Oid leaf, Oid target_index, BadRowSink *sink)
+/* Below this, a sort takes less than an attempt to do without may waste. */
+static bool
+is_large(const List *extents)
 {
-	Build build = {work_id, leaf, target_index, true};
+	int64 rows = 0;
+
+	foreach_ptr (Extent, extent, extents)
+		rows += extent->rows;
+	return rows >= LEAST_ROWS_UNSORTED;
+}
+
+/* "extents" are those of the work table, in the source's order. */
+void
+work_index_build(Oid work_id, Oid leaf, Oid target_index, const List *extents,
+				 BadRowSink *sink)
+{
+	Build build = {work_id, leaf, target_index, true, is_large(extents) ? extents : NIL};
 	const char *name = get_rel_name(target_index);
 	ErrorData *error = attempt_call(build_twin, &build);
 	Relation work;
 	Relation index;
 
+	build.extents = NIL;
+	if (error != NULL && error->sqlerrcode == ERRCODE_NEEDS_SORT)
+		error = attempt_call(build_twin, &build);
 	if (error == NULL)
 		return;
 	if (!sink->tolerant || (error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&

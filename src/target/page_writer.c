@@ -2,10 +2,6 @@
  * page_writer.c
  *		Filling a work table's pages with frozen tuples.
  *
- * Pages are built in private memory, a chunk at a time, then copied into shared
- * buffers and logged whole.  Writing past the buffers would be a little faster,
- * but any reader could leave a stale buffer behind and lose the rows.
- *
  * Frozen rows outlive a rollback.  What makes them count is the extent that the
  * caller commits; seal.c empties every other page.  TOAST chunks are ordinary
  * rows, and roll back.
@@ -14,13 +10,12 @@
 
 #include "access/heapam.h"
 #include "access/heaptoast.h"
-#include "access/xloginsert.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
+#include "target/chunk.h"
 #include "target/page_writer.h"
 
-#define MAX_CHUNK_PAGES 32 /* as many as one WAL record takes */
 #define MEMORY_PAGES ((16 * 1024 * 1024) / BLCKSZ)
 
 struct PageWriter
@@ -48,12 +43,11 @@ PageWriter *
 page_writer_begin(Relation work, int writer_count, const Extent *spare)
 {
 	PageWriter *writer = palloc0(sizeof(PageWriter));
-	int affordable = Min(MEMORY_PAGES / writer_count, NBuffers / 64);
 
 	writer->work = work;
 	writer->reserved = RelationGetTargetPageFreeSpace(work, HEAP_DEFAULT_FILLFACTOR);
-	writer->capacity = Max(Min(affordable, MAX_CHUNK_PAGES), 1);
-	writer->pages = palloc(sizeof(PGAlignedBlock) * writer->capacity);
+	writer->capacity = Max(Min(MEMORY_PAGES / writer_count, MAX_CHUNK_PAGES), 1);
+	writer->pages = chunk_allocate(writer->capacity);
 	writer->extent.work_table = RelationGetRelid(work);
 	writer->run_capacity = 8;
 	writer->extent.runs = palloc(sizeof(PageRun) * writer->run_capacity);
@@ -65,41 +59,26 @@ page_writer_begin(Relation work, int writer_count, const Extent *spare)
 	return writer;
 }
 
-/* Find a place for up to "wanted" pages in a row, and add it to the extent. */
-static PageRun
-allocate_run(PageWriter *writer, BlockNumber wanted)
+static void
+add_to_extent(PageWriter *writer, PageRun run)
 {
 	Extent *extent = &writer->extent;
 	PageRun *last = extent->run_count > 0 ? &extent->runs[extent->run_count - 1] : NULL;
-	PageRun run;
-
-	if (writer->spare != writer->spare_end)
-	{
-		run = (PageRun){writer->spare->first, Min(wanted, writer->spare->count)};
-		writer->spare->first += run.count;
-		if ((writer->spare->count -= run.count) == 0)
-			writer->spare++;
-	}
-	else
-		run = (PageRun){relation_add_pages(writer->work, (int) wanted), wanted};
 
 	if (last != NULL && last->first + last->count == run.first)
-		last->count += run.count;
-	else
 	{
-		if (extent->run_count == writer->run_capacity)
-			extent->runs =
-				repalloc(extent->runs, sizeof(PageRun) * (writer->run_capacity *= 2));
-		extent->runs[extent->run_count++] = run;
+		last->count += run.count;
+		return;
 	}
-	return run;
+	if (extent->run_count == writer->run_capacity)
+		extent->runs =
+			repalloc(extent->runs, sizeof(PageRun) * (writer->run_capacity *= 2));
+	extent->runs[extent->run_count++] = run;
 }
 
-/* Finish a page, now that its block number is known. */
 static void
-address_page(Page page, BlockNumber block)
+address_tuples(Page page, BlockNumber block)
 {
-	PageHeader header = (PageHeader) page;
 	OffsetNumber last = PageGetMaxOffsetNumber(page);
 
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
@@ -109,46 +88,24 @@ address_page(Page page, BlockNumber block)
 
 		ItemPointerSet(&tuple->t_ctid, block, offset);
 	}
-	memset(page + header->pd_lower, 0, header->pd_upper - header->pd_lower);
 }
 
-static void
-write_run(PageWriter *writer, PGAlignedBlock *pages, PageRun run)
+/* Write as many of the pages as can go in a row. */
+static PageRun
+write_run(PageWriter *writer, PGAlignedBlock *pages, BlockNumber count)
 {
-	static BufferAccessStrategy ring;
-	Buffer buffers[MAX_CHUNK_PAGES];
-	BlockNumber blocks[MAX_CHUNK_PAGES];
-	Page shared[MAX_CHUNK_PAGES];
+	PageRun run;
 
-	if (ring == NULL)
-	{
-		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
+	if (writer->spare == writer->spare_end)
+		return (PageRun){chunk_append(writer->work, pages, (int) count, address_tuples),
+						 count};
 
-		ring = GetAccessStrategy(BAS_BULKWRITE);
-		MemoryContextSwitchTo(old);
-	}
-
-	for (BlockNumber i = 0; i < run.count; i++)
-	{
-		blocks[i] = run.first + i;
-		address_page(pages[i].data, blocks[i]);
-		buffers[i] = ReadBufferExtended(writer->work, MAIN_FORKNUM, blocks[i],
-										RBM_ZERO_AND_LOCK, ring);
-		shared[i] = BufferGetPage(buffers[i]);
-	}
-
-	START_CRIT_SECTION();
-	for (BlockNumber i = 0; i < run.count; i++)
-	{
-		memcpy(shared[i], pages[i].data, BLCKSZ);
-		MarkBufferDirty(buffers[i]);
-	}
-	log_newpages(relation_locator(writer->work), MAIN_FORKNUM, (int) run.count, blocks,
-				 shared, true);
-	END_CRIT_SECTION();
-
-	for (BlockNumber i = 0; i < run.count; i++)
-		UnlockReleaseBuffer(buffers[i]);
+	run = (PageRun){writer->spare->first, Min(count, writer->spare->count)};
+	chunk_overwrite(writer->work, pages, (int) run.count, run.first, address_tuples);
+	writer->spare->first += run.count;
+	if ((writer->spare->count -= run.count) == 0)
+		writer->spare++;
+	return run;
 }
 
 static void
@@ -156,9 +113,9 @@ flush_chunk(PageWriter *writer)
 {
 	for (int done = 0; done < writer->used;)
 	{
-		PageRun run = allocate_run(writer, writer->used - done);
+		PageRun run = write_run(writer, writer->pages + done, writer->used - done);
 
-		write_run(writer, writer->pages + done, run);
+		add_to_extent(writer, run);
 		done += (int) run.count;
 	}
 	writer->used = 0;

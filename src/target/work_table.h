@@ -28,8 +28,13 @@ extern void seal_release_toast(Relation work, const Extent *extent);
 
 /* index.c */
 extern Oid work_index_find(Oid work, Oid target_index);
-extern void work_index_build(Oid work, Oid leaf, Oid target_index, BadRowSink *sink);
+extern void work_index_build(Oid work, Oid leaf, Oid target_index, const List *extents,
+							 BadRowSink *sink);
 extern void work_index_drop_except(Relation work, const List *target_indexes);
+
+/* ordered_index.c */
+extern bool ordered_index_may_serve(Relation index);
+extern bool ordered_index_build(Relation work, Relation index, const List *extents);
 
 /* weed.c */
 extern void weed_unindexable(Relation work, Relation index, const char *name,

@@ -150,10 +150,11 @@ run_index(const Job *job, JobTable *table, Task *task)
 {
 	Rejects *rejects = rejects_begin(job, table, -1);
 	const char *name = get_rel_name(task->object);
+	Work *work = work_get(task->work_table);
 
 	progress_activity("building index %s", name ? name : "");
-	work_index_build(task->work_table, work_get(task->work_table)->leaf, task->object,
-					 &rejects->sink);
+	work_index_build(work->relid, work->leaf, task->object,
+					 extent_list_of_work(work->relid), &rejects->sink);
 	rejects_end(rejects);
 }
 
