@@ -165,6 +165,11 @@ bulkload_finish(PG_FUNCTION_ARGS)
 			stream->server, psprintf("bulkload finish job " INT64_FORMAT, cut.job->id));
 		scope_leave(scope);
 		await_quiet(&cut);
+		foreach_ptr (JobTable, table, cut.tables)
+		{
+			follow_check_ends(table);
+			follow_check_still_published(cut.source, stream->publication, table);
+		}
 		set_sequences(&cut);
 
 		/* In this order, a crash leaves a slot behind rather than a job without one. */

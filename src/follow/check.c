@@ -1,10 +1,12 @@
 /*
  * check.c
- *		Refusing, before anything is made on the source, what could not be followed.
+ *		Refusing what cannot be followed: if possible, before anything is made on the
+ *source.
  */
 #include "postgres.h"
 
 #include "utils/builtins.h"
+#include "utils/hsearch.h"
 
 #include "compat.h"
 #include "follow/origin.h"
@@ -140,7 +142,10 @@ inspect_leaves(Source *source, const JobTable *table, const char *publication)
 			"       (SELECT json_object_agg(attname, true) FROM pg_attribute"
 			"        WHERE attrelid = c.oid AND attnum = ANY (i.indkey[0:i.indnkeyatts - 1])),"
 			"       (SELECT json_object_agg(attname, true) FROM pg_attribute"
-			"        WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped)"
+			"        WHERE attrelid = c.oid AND attgenerated <> '' AND NOT attisdropped),"
+			"       c.relreplident = 'f',"
+			"       EXISTS (SELECT FROM pg_index WHERE indrelid = %s AND (indexrelid = i.indexrelid OR"
+			"               indexrelid IN (SELECT pg_partition_ancestors(i.indexrelid))))"
 			" FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
 			" LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate AND i.indisvalid AND"
 			"   CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END"
@@ -151,7 +156,35 @@ inspect_leaves(Source *source, const JobTable *table, const char *publication)
 				" AND p.rowfilter IS NULL AND NOT EXISTS (SELECT FROM pg_attribute"
 				" WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped"
 				" AND attgenerated = '' AND attname <> ALL (p.attnames))",
+			json_text(table->followed, "root"),
 			names_join(json_keys(json_child(table->followed, "leaves")), ",")));
+}
+
+static void
+check_identity(const Source *source, const JobTable *table, const SourceField *row)
+{
+	bool is_full = field_is_true(row[7]);
+	bool is_alone = list_length(json_keys(json_child(table->followed, "leaves"))) == 1 &&
+					!json_bool(table->followed, "grows");
+
+	/* Once it is published, the source's own updates and deletes would fail. */
+	if (!field_is_true(row[2]))
+		refuse_until(
+			psprintf("%s has no replica identity", row[0]),
+			psprintf("ALTER TABLE %s REPLICA IDENTITY FULL; or give it a primary key.",
+					 row[0]));
+	if (is_full && row[6] != NULL && source->version >= 180000)
+		refuse_until(
+			psprintf("the replica identity of %s has a generated column", row[0]),
+			psprintf(
+				"ALTER TABLE %s REPLICA IDENTITY DEFAULT; and give it a primary key.",
+				row[0]));
+
+	/* A change would find another partition's row of the same key just as well. */
+	if (!is_full && !is_alone && !field_is_true(row[8]))
+		refuse_until(psprintf("the key of %s is not unique in all of %s", row[0],
+							  table->remote_name),
+					 psprintf("ALTER TABLE %s REPLICA IDENTITY FULL", row[0]));
 }
 
 /* The stream has no generated columns, and rows are found by their identity. */
@@ -212,14 +245,7 @@ follow_plan_table(const Job *job, JobTable *table, Source *source,
 			refuse(ERRCODE_WRONG_OBJECT_TYPE,
 				   psprintf("%s is not a logged table", row[0]),
 				   "Leave it out with \"exclude\".");
-
-		/* Once it is published, the source's own updates and deletes would fail. */
-		if (!field_is_true(row[2]))
-			refuse_until(
-				psprintf("%s has no replica identity", row[0]),
-				psprintf(
-					"ALTER TABLE %s REPLICA IDENTITY FULL; or give it a primary key.",
-					row[0]));
+		check_identity(source, table, row);
 		if (publication == NULL && !field_is_true(row[3]))
 			refuse_until(
 				psprintf("only the owner of %s may publish it", row[0]),
@@ -237,4 +263,72 @@ follow_plan_table(const Job *job, JobTable *table, Source *source,
 					  row[6] ? json_parse(row[6]) : NULL);
 	}
 	mapping_close(mapping);
+}
+
+/* Each change goes to one target. */
+void
+follow_check_distinct(const List *tables)
+{
+	HASHCTL shape = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Oid), .hcxt = CurrentMemoryContext};
+	HTAB *seen = hash_create("bulkload followed leaves", 64, &shape,
+							 HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+
+	foreach_ptr (JobTable, table, tables)
+	{
+		Jsonb *leaves = json_child(table->followed, "leaves");
+
+		foreach_ptr (char, leaf, json_keys(leaves))
+		{
+			Oid oid = atooid(leaf);
+			bool found;
+
+			(void) hash_search(seen, &oid, HASH_ENTER, &found);
+			if (found)
+				refuse(ERRCODE_FEATURE_NOT_SUPPORTED,
+					   psprintf("the rows of %s go to more than one target",
+								json_text(leaves, leaf)),
+					   "Cancel the job, and start one for each of those targets.");
+		}
+	}
+}
+
+/* Call with the target locked, for an answer that lasts. */
+void
+follow_check_ends(const JobTable *table)
+{
+	bool has_source = get_rel_name(table->source) != NULL;
+
+	if (!has_source || get_rel_name(table->target) == NULL)
+		refuse(ERRCODE_UNDEFINED_TABLE,
+			   psprintf("%s was dropped",
+						has_source ? table_target_name(table) : table->source_name),
+			   "Take the table out with bulkload_skip(), or cancel the job.");
+}
+
+/* The stream says nothing of a table that is replaced, or leaves the publication. */
+void
+follow_check_still_published(Source *source, const char *publication,
+							 const JobTable *table)
+{
+	const char *root = json_text(table->followed, "root");
+
+	if (source_ask(
+			source,
+			psprintf(
+				"SELECT 1 WHERE to_regclass(%s)::oid IS DISTINCT FROM %s::oid OR EXISTS ("
+				"  SELECT FROM pg_class WHERE oid = ANY ('{%s}')"
+				"    AND (oid = %s::oid OR oid IN (SELECT inhrelid FROM pg_inherits))"
+				"    AND (relnamespace, relname) NOT IN ("
+				"      SELECT n.oid, tablename FROM pg_publication_tables"
+				"      JOIN pg_namespace n ON nspname = schemaname WHERE pubname = %s))",
+				quote_literal_cstr(table->remote_name), root,
+				names_join(json_keys(json_child(table->followed, "leaves")), ","), root,
+				quote_literal_cstr(publication))) != NIL)
+		refuse(
+			ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+			psprintf(
+				"%s was dropped, renamed or taken out of the publication on the source",
+				table->remote_name),
+			"Take the table out with bulkload_skip(), and load it again if it is needed.");
 }

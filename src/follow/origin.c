@@ -30,17 +30,23 @@ origin_describe(Source *source, const JobTable *table, const RemoteTable *remote
 {
 	const RemoteRelation *root = remote_root(remote);
 	Options *options = options_parse(table->options);
-	char **row = source_row(
-		source,
-		psprintf(
-			"SELECT coalesce(json_object_agg(attname, atttypid || ' ' || atttypmod), '{}')"
-			" FROM pg_attribute WHERE attrelid = %u AND attnum > 0 AND NOT attisdropped",
-			root->oid));
-	Jsonb *followed = json_with_json(NULL, "columns", json_parse(row[0]));
 	Jsonb *leaves = json_parse("{}");
+	Jsonb *followed;
+	char **row;
 
 	foreach_ptr (RemoteRelation, leaf, leaves_to_read(remote, options))
 		leaves = json_with_text(leaves, psprintf("%u", leaf->oid), leaf->name);
+
+	/* A child by inheritance may have columns of its own. */
+	row = source_row(
+		source,
+		psprintf(
+			"SELECT coalesce(json_object_agg(attname, type), '{}')"
+			" FROM (SELECT DISTINCT attname, atttypid || ' ' || atttypmod AS type"
+			"       FROM pg_attribute WHERE attrelid = ANY ('{%s}'::oid[] || %u::oid)"
+			"         AND attnum > 0 AND NOT attisdropped) a",
+			names_join(json_keys(leaves), ","), root->oid));
+	followed = json_with_json(NULL, "columns", json_parse(row[0]));
 	followed = json_with_json(followed, "leaves", leaves);
 	followed = json_with_text(followed, "root", psprintf("%u", root->oid));
 	return json_with_text(followed, "grows",
@@ -81,6 +87,21 @@ origin_root_of(Source *source, Oid relation, const List *roots)
 		if (list_member_oid(roots, atooid(row[0])))
 			return atooid(row[0]);
 	return InvalidOid;
+}
+
+/* The OIDs of the partitions that it has now. */
+List *
+origin_leaves_of(Source *source, Oid root)
+{
+	List *leaves = NIL;
+
+	foreach_ptr (
+		SourceField, row,
+		source_ask(source, psprintf("SELECT relid::oid FROM pg_partition_tree(%u)"
+									" WHERE isleaf",
+									root)))
+		leaves = lappend_oid(leaves, atooid(row[0]));
+	return leaves;
 }
 
 /* Empty if it is no partition, or none any more. */

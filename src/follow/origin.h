@@ -15,6 +15,7 @@ extern Jsonb *origin_describe(Source *source, const JobTable *table,
 							  const RemoteTable *remote);
 extern char *origin_published(const List *tables);
 extern Oid origin_root_of(Source *source, Oid relation, const List *roots);
+extern List *origin_leaves_of(Source *source, Oid root);
 extern char *origin_partition_constraint(Source *source, Oid relation);
 extern bool origin_fetch_unchanged(const JobTable *table, const SentRelation *sent,
 								   SentValue *row);
@@ -22,6 +23,10 @@ extern bool origin_is_written(Source *source, const List *tables);
 
 /* check.c */
 extern void follow_check_call(Jsonb *arguments, LoadMode mode);
+extern void follow_check_distinct(const List *tables);
+extern void follow_check_ends(const JobTable *table);
+extern void follow_check_still_published(Source *source, const char *publication,
+										 const JobTable *table);
 extern void follow_plan_table(const Job *job, JobTable *table, Source *source,
 							  const RemoteTable *remote);
 

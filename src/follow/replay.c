@@ -84,6 +84,7 @@ find_target(Replay *replay, int table_no)
 		*target = (Target){table_no, table_get(replay->job->id, table_no)};
 		replay->table = target->table;
 		LockRelationOid(target->table->target, RowExclusiveLock);
+		follow_check_ends(target->table);
 		target->owner = target_owner(target->table->target);
 		target_check_owner(&(TargetFacts){0}, target->table->target);
 	}
@@ -190,6 +191,11 @@ replay_change(Replay *replay, const Record *record, Pass pass)
 	apply_change(replay, target->live, inflow->translation, &state->change,
 				 pass == PASS_CAREFUL);
 	MemoryContextSwitchTo(state->context);
+
+	/* The dispatcher knows only of the triggers that were there when it began. */
+	if (pass != PASS_CAREFUL && live_fires(target->live))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("a trigger has to see each change in order"));
 	SetUserIdAndSecContext(user, security_context);
 	state->last_owner = target->owner;
 }

@@ -25,6 +25,7 @@ typedef struct Followed
 	int number;
 	int leaf_count;
 	bool fires_triggers;
+	bool is_filtered;
 	int truncated; /* leaves, in the message at hand */
 } Followed;
 
@@ -60,6 +61,21 @@ enter_relation(SorterState *state, Oid oid, Followed *table)
 	return known;
 }
 
+/* With the partitions that it has gained since the load, which a TRUNCATE may spare. */
+static void
+enter_growing(SorterState *state, Oid root, Followed *table)
+{
+	MemoryContext old;
+
+	foreach_oid (leaf, origin_leaves_of(state->source, root))
+		if (hash_search(state->relations, &leaf, HASH_FIND, NULL) == NULL)
+			enter_relation(state, leaf, table);
+	old = MemoryContextSwitchTo(state->context);
+	state->growing_roots = lappend_oid(state->growing_roots, root);
+	state->growing_tables = lappend(state->growing_tables, table);
+	MemoryContextSwitchTo(old);
+}
+
 /* In a transaction.  It lasts as long as the process, and "source" must too. */
 Sorter *
 sorter_create(const List *tables, Source *source, XLogRecPtr position)
@@ -79,19 +95,15 @@ sorter_create(const List *tables, Source *source, XLogRecPtr position)
 	foreach_ptr (JobTable, table, tables)
 	{
 		Followed *followed = MemoryContextAllocZero(context, sizeof(Followed));
-		MemoryContext old;
 
+		follow_check_ends(table);
 		followed->number = table->number;
+		followed->is_filtered = table->filter != NULL;
 		followed->fires_triggers = target_inspect(table->target)->fires_as_replica;
 		foreach_ptr (char, leaf, json_keys(json_child(table->followed, "leaves")))
 			enter_relation(state, atooid(leaf), followed);
-		if (!json_bool(table->followed, "grows"))
-			continue;
-		old = MemoryContextSwitchTo(context);
-		state->growing_roots =
-			lappend_oid(state->growing_roots, (Oid) json_int(table->followed, "root", 0));
-		state->growing_tables = lappend(state->growing_tables, followed);
-		MemoryContextSwitchTo(old);
+		if (json_bool(table->followed, "grows"))
+			enter_growing(state, (Oid) json_int(table->followed, "root", 0), followed);
 	}
 	return sorter;
 }
@@ -112,14 +124,22 @@ meet_relation(SorterState *state, Oid oid)
 }
 
 static void
-take_relation(SorterState *state, const char *message, int length)
+take_relation(Sorter *sorter, const char *message, int length)
 {
+	SorterState *state = sorter->state;
 	Oid oid = message_relation(message, length)->oid;
 	Known *known = hash_search(state->relations, &oid, HASH_FIND, NULL);
 	MemoryContext old;
 
 	if (known == NULL)
 		known = meet_relation(state, oid);
+
+	/* After DDL, the spool may not know a row for the same as before. */
+	if (known->table != NULL && known->sent != NULL &&
+		(length != known->description_length ||
+		 memcmp(message, known->description, length) != 0))
+		sorter->needs_care = true;
+
 	if (known->context == NULL)
 		known->context = AllocSetContextCreate(state->context, "bulkload relation",
 											   ALLOCSET_SMALL_SIZES);
@@ -159,7 +179,14 @@ take_change(Sorter *sorter, const char *message, int length, uint64 committed)
 
 	spool_add_change(sorter->spool, known->table->number, known->sent, message, length,
 					 committed);
-	sorter->needs_care |= known->table->fires_triggers;
+
+	/*
+	 * With a full identity, the spool cannot tell that two rows had one key in turn.
+	 * The target would object to a wrong order, but not to rows that a filter keeps out.
+	 */
+	sorter->needs_care |=
+		known->table->fires_triggers ||
+		(known->table->is_filtered && known->sent->is_identified_in_full);
 	sorter->state->has_changes = true;
 }
 
@@ -239,7 +266,7 @@ sorter_take(Sorter *sorter, const char *data, int length, uint64 committed)
 			sorter->in_transaction = true;
 			break;
 		case MESSAGE_RELATION:
-			take_relation(sorter->state, data, length);
+			take_relation(sorter, data, length);
 			break;
 		case MESSAGE_INSERT:
 		case MESSAGE_UPDATE:

@@ -216,6 +216,9 @@ plan_identity(Translation *translation, Relation target)
 						   "made part of the replica identity",
 						   "Add it to the foreign table and to");
 	}
+
+	/* Partitions that order their columns differently can then share a lookup. */
+	list_sort(translation->identity, list_int_cmp);
 }
 
 static TupleTableSlot *

@@ -33,6 +33,7 @@ struct LiveTable
 	HTAB *leaves;
 	Leaf *current; /* where the last row was found */
 	TupleTableSlot *moved;
+	bool fires;
 
 	const List *routed_columns;
 	bool can_route; /* they decide the partition */
@@ -63,6 +64,13 @@ live_root(const LiveTable *table)
 	return table->root;
 }
 
+/* Has any leaf that was used so far triggers of the user's? */
+bool
+live_fires(const LiveTable *table)
+{
+	return table->fires;
+}
+
 static Leaf *
 open_leaf(LiveTable *table, Oid relid)
 {
@@ -74,6 +82,7 @@ open_leaf(LiveTable *table, Oid relid)
 		return leaf;
 	old = MemoryContextSwitchTo(table->context);
 	*leaf = (Leaf){relid, replica_open(relid)};
+	table->fires |= leaf->replica->fires;
 	leaf->from_root = build_attrmap_by_name(RelationGetDescr(table->root),
 											RelationGetDescr(leaf->replica->rel), false);
 	MemoryContextSwitchTo(old);
@@ -128,7 +137,7 @@ static bool
 find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wanted,
 		bool lock)
 {
-	if (leaf->lookup == NULL || leaf->lookup_columns != attnums)
+	if (leaf->lookup == NULL || !equal(leaf->lookup_columns, attnums))
 	{
 		MemoryContext old = MemoryContextSwitchTo(table->context);
 		List *own = NIL;
@@ -152,7 +161,7 @@ find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wante
 bool
 live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lock)
 {
-	if (table->router != NULL && table->routed_columns != attnums)
+	if (table->router != NULL && !equal(table->routed_columns, attnums))
 	{
 		table->can_route = decide_partition(table, attnums);
 		table->routed_columns = attnums;

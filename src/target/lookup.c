@@ -21,6 +21,7 @@
 struct Lookup
 {
 	Replica *replica;
+	MemoryContext context;
 	const List *attnums;
 	Relation index;	  /* or NULL */
 	bool is_decisive; /* the index allows only one row with the values */
@@ -76,6 +77,7 @@ lookup_begin(Replica *replica, const List *attnums)
 	Relation index;
 
 	lookup->replica = replica;
+	lookup->context = CurrentMemoryContext;
 	lookup->attnums = attnums;
 	choose_index(lookup);
 	if ((index = lookup->index) == NULL)
@@ -118,9 +120,13 @@ has_values(const Lookup *lookup, const TupleTableSlot *wanted)
 	return true;
 }
 
+/* A scan allocates as it goes, and keeps that for its later searches. */
 static bool
 search_index(Lookup *lookup, const TupleTableSlot *wanted)
 {
+	MemoryContext old = MemoryContextSwitchTo(lookup->context);
+	bool found = false;
+
 	for (int k = 0; k < lookup->key_count; k++)
 	{
 		int i = lookup->index->rd_index->indkey.values[k] - 1;
@@ -129,10 +135,11 @@ search_index(Lookup *lookup, const TupleTableSlot *wanted)
 		lookup->keys[k].sk_flags = wanted->tts_isnull[i] ? SK_ISNULL | SK_SEARCHNULL : 0;
 	}
 	index_rescan(lookup->scan, lookup->keys, lookup->key_count, NULL, 0);
-	while (index_getnext_slot(lookup->scan, ForwardScanDirection, lookup->replica->found))
-		if (has_values(lookup, wanted))
-			return true;
-	return false;
+	while (!found &&
+		   index_getnext_slot(lookup->scan, ForwardScanDirection, lookup->replica->found))
+		found = has_values(lookup, wanted);
+	MemoryContextSwitchTo(old);
+	return found;
 }
 
 static bool

@@ -85,21 +85,27 @@ replica_fire_after_triggers(void)
 	FreeExecutorState(estate);
 }
 
-/* A user's trigger sees the tables as they were right after its row changed. */
-static void
+/*
+ * A user's trigger sees the tables as they were right after its row changed.  The
+ * executor keeps some things in the memory that is current; this returns the caller's.
+ */
+static MemoryContext
 before_change(Replica *replica)
 {
 	ResetPerTupleExprContext(replica->estate);
-	if (!replica->fires)
-		return;
-	CommandCounterIncrement();
-	replica->estate->es_output_cid = GetCurrentCommandId(true);
-	AfterTriggerBeginQuery();
+	if (replica->fires)
+	{
+		CommandCounterIncrement();
+		replica->estate->es_output_cid = GetCurrentCommandId(true);
+		AfterTriggerBeginQuery();
+	}
+	return MemoryContextSwitchTo(replica->estate->es_query_cxt);
 }
 
 static void
-after_change(const Replica *replica)
+after_change(const Replica *replica, MemoryContext callers)
 {
+	MemoryContextSwitchTo(callers);
 	if (replica->fires)
 		replica_fire_after_triggers();
 }
@@ -108,27 +114,30 @@ after_change(const Replica *replica)
 void
 replica_insert(Replica *replica)
 {
-	before_change(replica);
+	MemoryContext callers = before_change(replica);
+
 	ExecSimpleRelationInsert(replica->info, replica->estate, replica->slot);
-	after_change(replica);
+	after_change(replica, callers);
 }
 
 /* Of "found", to "slot". */
 void
 replica_update(Replica *replica)
 {
-	before_change(replica);
+	MemoryContext callers = before_change(replica);
+
 	ExecSimpleRelationUpdate(replica->info, replica->estate, &replica->recheck,
 							 replica->found, replica->slot);
-	after_change(replica);
+	after_change(replica, callers);
 }
 
 /* Of "found". */
 void
 replica_delete(Replica *replica)
 {
-	before_change(replica);
+	MemoryContext callers = before_change(replica);
+
 	ExecSimpleRelationDelete(replica->info, replica->estate, &replica->recheck,
 							 replica->found);
-	after_change(replica);
+	after_change(replica, callers);
 }

@@ -42,6 +42,7 @@ typedef struct LiveTable LiveTable;
 
 extern LiveTable *live_open(Oid target);
 extern Relation live_root(const LiveTable *table);
+extern bool live_fires(const LiveTable *table);
 extern void live_insert(LiveTable *table, TupleTableSlot *row);
 extern bool live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted,
 					  bool lock);

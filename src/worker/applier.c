@@ -10,11 +10,16 @@
  * error that comes again then is real.
  *
  * A wrong guess may also leave the batch whose turn it is waiting for a later one's
- * lock.  The later ones watch for that, and give way.
+ * lock.  The later ones watch for that, and give way.  They wait for no lock for long
+ * themselves, so that a deadlock never costs the earliest its work.
+ *
+ * An applier may outlive its dispatcher.  It looks for that while it has the stream's
+ * row locked, and the next dispatcher locks that row before it reads the position.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/proc.h"
 #include "storage/procarray.h"
 #include "utils/guc.h"
 #include "utils/timestamp.h"
@@ -29,9 +34,12 @@
 #include "worker/tasks.h"
 
 #define TURN_POLL_MS 10
+#define GIVE_WAY_AFTER_MS 20
+#define EARLY_LOCK_TIMEOUT "100ms"
 
 typedef struct Claim
 {
+	int dispatcher_pid;
 	uint64 number;
 	QueuedBatch queued;
 	SpooledBatch records;
@@ -43,28 +51,23 @@ static bool
 waits_for_lock(int pid)
 {
 	PGPROC *proc = BackendPidGetProc(pid);
-	uint32 event = proc ? *(volatile uint32 *) &proc->wait_event_info : 0;
+	TimestampTz since = proc ? (TimestampTz) pg_atomic_read_u64(&proc->waitStart) : 0;
 
-	return (event & 0xFF000000) == PG_WAIT_LOCK &&
-		   event != (PG_WAIT_LOCK | LOCKTAG_RELATION_EXTEND);
+	return since != 0 &&
+		   TimestampDifferenceExceeds(since, GetCurrentTimestamp(), GIVE_WAY_AFTER_MS);
 }
 
 /* Wait until that batch has committed.  Holding changes, raise an error to give way. */
 static void
-await_commit_of(uint64 number, bool holds_changes)
+await_commit_of(const Claim *claim, uint64 number, bool holds_changes)
 {
-	BatchQueue *queue = &me->entry->queue;
-
 	for (;;)
 	{
-		uint64 committed;
-		int next_pid;
+		BatchQueue *queue = follow_lock_queue(claim->dispatcher_pid, LW_SHARED);
+		uint64 committed = queue->committed;
+		int next_pid = queued_batch(queue, committed + 1)->pid;
 
-		LWLockAcquire(shared->lock, LW_SHARED);
-		committed = queue->committed;
-		next_pid = queued_batch(queue, committed + 1)->pid;
 		LWLockRelease(shared->lock);
-
 		if (committed >= number)
 			return;
 		if (holds_changes && waits_for_lock(next_pid))
@@ -75,6 +78,13 @@ await_commit_of(uint64 number, bool holds_changes)
 }
 
 static void
+check_dispatcher(const Claim *claim)
+{
+	(void) follow_lock_queue(claim->dispatcher_pid, LW_SHARED);
+	LWLockRelease(shared->lock);
+}
+
+static void
 store_position(const Claim *claim)
 {
 	const Replay *replay = claim->replay;
@@ -82,17 +92,24 @@ store_position(const Claim *claim)
 	replay_end(claim->replay);
 	stream_note_applied(claim->job->id, replay->first_lsn, replay->commit.end_lsn,
 						replay->commit.at, replay_operation(replay));
+	check_dispatcher(claim);
+
+	/* The slot will be told of this commit, whatever synchronous_commit says. */
+	ForceSyncCommit();
 }
 
 static void
 apply_eagerly(void *argument)
 {
 	Claim *claim = argument;
+	int level = NewGUCNestLevel();
 
+	scope_set("lock_timeout", EARLY_LOCK_TIMEOUT);
 	claim->replay = replay_begin(claim->job);
 	replay_records(claim->replay, claim->records.first, claim->records.end,
 				   PASS_INDEPENDENT);
-	await_commit_of(claim->number - 1, true);
+	AtEOXact_GUC(false, level);
+	await_commit_of(claim, claim->number - 1, true);
 	replay_records(claim->replay, claim->records.first, claim->records.end, PASS_WAITING);
 	store_position(claim);
 }
@@ -115,6 +132,7 @@ stop_before(Claim *claim, ErrorData *error)
 
 	if (fault_kind(error) == FAULT_PASSING || fault_kind(error) == FAULT_SOURCE_AWAY)
 		ReThrowError(error);
+	check_dispatcher(claim);
 	if (claim->replay->table != NULL)
 		error->message = psprintf("could not apply %s: %s",
 								  replay_operation(claim->replay), error->message);
@@ -140,7 +158,7 @@ apply_claim(Claim *claim)
 	ErrorData *error;
 	int level;
 
-	await_commit_of(claim->queued.must_follow, false);
+	await_commit_of(claim, claim->queued.must_follow, false);
 	progress_activity("applying changes");
 	transaction_begin();
 	claim->job = job_get(my_job_id());
@@ -150,14 +168,11 @@ apply_claim(Claim *claim)
 	scope_set("lc_monetary", "C");
 	if (claim->queued.needs_care || attempt_call(apply_eagerly, claim) != NULL)
 	{
-		await_commit_of(claim->number - 1, false);
+		await_commit_of(claim, claim->number - 1, false);
 		if ((error = attempt_call(apply_carefully, claim)) != NULL)
 			stop_before(claim, error);
 	}
 	AtEOXact_GUC(false, level);
-
-	/* The slot will be told of this commit, whatever synchronous_commit says. */
-	ForceSyncCommit();
 	transaction_commit();
 	progress_add(claim->replay->changes, 0);
 }
@@ -169,11 +184,10 @@ follow_apply_next(void)
 	JobEntry *entry = me->entry;
 	BatchQueue *queue = &entry->queue;
 	Claim claim = {0};
-	int dispatcher_pid;
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	dispatcher_pid = queue->dispatcher_pid;
-	if (dispatcher_pid != 0 && queue->claimed < queue->published)
+	claim.dispatcher_pid = queue->dispatcher_pid;
+	if (claim.dispatcher_pid != 0 && queue->claimed < queue->published)
 	{
 		claim.number = ++queue->claimed;
 		queued_batch(queue, claim.number)->pid = MyProcPid;
@@ -184,14 +198,12 @@ follow_apply_next(void)
 		return false;
 
 	progress_task(-1);
-	claim.records = spool_take_batch(dispatcher_pid, claim.number);
+	claim.records = spool_take_batch(claim.dispatcher_pid, claim.number);
 	apply_claim(&claim);
 	spool_release_batch(claim.records);
 	progress_task(0);
 
-	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	if (queue->dispatcher_pid == dispatcher_pid)
-		queue->committed = claim.number;
+	follow_lock_queue(claim.dispatcher_pid, LW_EXCLUSIVE)->committed = claim.number;
 	shared_note_progress(entry);
 	shared_wake_processes(entry, ROLE_WORKER);
 	shared_wake_processes(entry, ROLE_LEADER);

@@ -53,11 +53,26 @@ follow_open_slot(const Job *job, Stream *stream, int lock_timeout_ms)
 
 	foreign_check_server_usage(stream->server, "follow");
 	sessions_terminate(source, job->id, 0);
+	follow_check_distinct(table_list(job->id));
 	slot_publish(source, stream, table_list(job->id));
 	sender = process_connect_aside(stream->server, true);
 	source_begin(source, slot_create(source, sender, stream), lock_timeout_ms);
 	source_close(sender);
 	stream_restart(stream);
+}
+
+/* Take the shared lock.  Batch numbers mean nothing once their dispatcher is replaced. */
+BatchQueue *
+follow_lock_queue(int dispatcher_pid, LWLockMode mode)
+{
+	LWLockAcquire(shared->lock, mode);
+	if (me->entry->queue.dispatcher_pid != dispatcher_pid)
+	{
+		LWLockRelease(shared->lock);
+		ereport(ERROR, errcode(ERRCODE_CLAIM_LOST),
+				errmsg("process %d no longer leads the job", dispatcher_pid));
+	}
+	return &me->entry->queue;
 }
 
 static uint64
@@ -83,13 +98,13 @@ static void
 hand_out_batch(Dispatcher *dispatcher)
 {
 	Sorter *sorter = dispatcher->sorter;
-	BatchQueue *queue = &me->entry->queue;
+	BatchQueue *queue;
 	uint64 number = spool_number(sorter->spool);
 	QueuedBatch batch = {.needs_care = sorter->needs_care,
 						 .first_commit_at = sorter->first_commit_at};
 
 	sorter_close_batch(sorter);
-	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	queue = follow_lock_queue(MyProcPid, LW_EXCLUSIVE);
 	if (batch.needs_care)
 		queue->last_careful = number;
 	batch.must_follow = batch.needs_care ? number - 1 : queue->last_careful;
@@ -105,11 +120,10 @@ hand_out_batch(Dispatcher *dispatcher)
 static TimestampTz
 check_appliers(Dispatcher *dispatcher)
 {
-	BatchQueue *queue = &me->entry->queue;
+	BatchQueue *queue = follow_lock_queue(MyProcPid, LW_EXCLUSIVE);
 	TimestampTz oldest = dispatcher->sorter->first_commit_at;
 	int lost = 0;
 
-	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 	dispatcher->committed = queue->committed;
 	if (queue->committed < queue->published)
 		oldest = queued_batch(queue, queue->committed + 1)->first_commit_at;
@@ -245,8 +259,15 @@ start_stream(void)
 	Stream *stream;
 	Job *job;
 
+	/* An earlier leader's appliers either commit before we read the position, or never.
+	 */
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	me->entry->queue = (BatchQueue){.dispatcher_pid = MyProcPid};
+	LWLockRelease(shared->lock);
 	transaction_begin();
 	job = leader_check_in();
+	transaction_next();
+
 	stream = stream_get(job->id);
 	foreign_check_server_usage(stream->server, "follow");
 	dispatcher.source = process_connect_aside(stream->server, false);
@@ -261,9 +282,6 @@ start_stream(void)
 	transaction_commit();
 	ConditionVariableBroadcast(&shared->job_changed);
 
-	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	me->entry->queue = (BatchQueue){.dispatcher_pid = MyProcPid};
-	LWLockRelease(shared->lock);
 	progress_activity("following");
 	dispatcher.heard_at = GetCurrentTimestamp();
 	return dispatcher;
@@ -287,8 +305,7 @@ follow_dispatch(void)
 		if (received > 0 || is_full(&dispatcher))
 			dispatcher.heard_at = now;
 
-		LWLockAcquire(shared->lock, LW_SHARED);
-		dispatcher.committed = me->entry->queue.committed;
+		dispatcher.committed = follow_lock_queue(MyProcPid, LW_SHARED)->committed;
 		LWLockRelease(shared->lock);
 		if (should_hand_out(&dispatcher, now))
 			hand_out_batch(&dispatcher);

@@ -6,10 +6,12 @@
 #define BULKLOAD_FOLLOWING_H
 
 #include "catalog/stream.h"
+#include "worker/shared.h"
 
 /* dispatcher.c */
 extern void follow_open_slot(const Job *job, Stream *stream, int lock_timeout_ms);
 extern void follow_dispatch(void);
+extern BatchQueue *follow_lock_queue(int dispatcher_pid, LWLockMode mode);
 
 /* applier.c */
 extern bool follow_apply_next(void);
