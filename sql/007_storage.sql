@@ -49,7 +49,7 @@ SELECT pg_column_compression(packed) AS packed, pg_column_compression(loose) AS 
        pg_column_size(inline) >= 3000 AS inline
 FROM t WHERE id = 7;
 CREATE TABLE dense AS TABLE t;
-SELECT pg_relation_size('t') > 1.8 * pg_relation_size('dense') AS half_full,
+SELECT relpages > 1.8 * (SELECT max((ctid::text::point)[0]) FROM dense) AS half_full,
        reltuples, relallvisible = relpages AS all_visible,
        EXISTS (SELECT FROM pg_stats WHERE tablename = 't') AS analyzed
 FROM pg_class WHERE oid = 't'::regclass;
