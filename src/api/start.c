@@ -111,7 +111,9 @@ is_same_call(const Job *job, const Call *call)
 		   compareJsonbContainers(&job->arguments->root, &call->arguments->root) == 0;
 }
 
-/* The unfinished job that this call repeats, or NULL.  Any other in the way is an error.
+/*
+ * The unfinished job that this call repeats, or NULL.  Any other in the way is an
+ * error.
  */
 static Job *
 find_repeated_job(const Request *request, const Call *call)
@@ -247,7 +249,9 @@ bulkload_start(PG_FUNCTION_ARGS)
 
 	follow_check_call(call.arguments, mode);
 
-	/* Of two equal calls at once, the second waits here and then finds the first's job.
+	/*
+	 * Of two equal calls at once, the second waits here and then finds the first's
+	 * job.
 	 */
 	(void) transaction_lock_key(-1 - (int64) hash_bytes((unsigned char *) call.arguments,
 														(int) VARSIZE(call.arguments)),

@@ -202,7 +202,9 @@ narrow_to(Comparison *comparison, const List *buckets)
 	comparison->width = 0;
 }
 
-/* Some of the rows that differ in these buckets; *all says whether that is all of them.
+/*
+ * Some of the rows that differ in these buckets; *all says whether that is all of
+ * them.
  */
 static List *
 find_rows(Comparison comparison, List *buckets, bool *all)

@@ -126,8 +126,10 @@ look(Watch *watch)
 	return job->state;
 }
 
-/* For a procedure whose second argument is a timeout: connects to SPI, and returns the
- * deadline. */
+/*
+ * For a procedure whose second argument is a timeout: connects to SPI, and returns
+ * the deadline.
+ */
 TimestampTz
 wait_begin(FunctionCallInfo fcinfo, const char *procedure)
 {

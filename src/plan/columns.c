@@ -131,7 +131,9 @@ mapping_remote_column(const Mapping *mapping, int attnum)
 	return column;
 }
 
-/* Would reading the remote type's text as the declared type be exact, or else an error?
+/*
+ * Would reading the remote type's text as the declared type be exact, or else an
+ * error?
  */
 static bool
 reads_faithfully(const RemoteColumn *remote, Oid type, int32 typmod)
@@ -231,8 +233,10 @@ primary_key(Relation rel)
 	return key;
 }
 
-/* The numbers of the target's columns that rows are matched on; NIL if the source lacks
- * one. */
+/*
+ * The numbers of the target's columns that rows are matched on; NIL if the source
+ * lacks one.
+ */
 List *
 mapping_key(const Mapping *mapping, const Options *options, bool required)
 {

@@ -138,8 +138,10 @@ spare_unvalidated(Node *node, void *unused)
 	if (!collect_constraints(coercion->resulttype, &checks))
 		return node;
 
-	/* An array's element is a CaseTestExpr, which a CASE in a check would take for its
-	 * own. */
+	/*
+	 * An array's element is a CaseTestExpr, which a CASE in a check would take for
+	 * its own.
+	 */
 	if (contains_case((Node *) coercion->arg, NULL) &&
 		contains_case((Node *) checks, NULL))
 		return node;

@@ -165,7 +165,9 @@ graph_groups(const List *tables, bool children_first)
 	return search.groups;
 }
 
-/* The lock table has no fixed size; this much of its nominal one leaves room for others.
+/*
+ * The lock table has no fixed size; this much of its nominal one leaves room for
+ * others.
  */
 static int
 lock_budget(void)

@@ -172,7 +172,9 @@ select_by(const Pattern *pattern, const List *candidates, bool on_search_path,
 	return selected;
 }
 
-/* Case is ignored where nothing matches otherwise; for a name, if one candidate remains.
+/*
+ * Case is ignored where nothing matches otherwise; for a name, if one candidate
+ * remains.
  */
 static List *
 select_leniently(const Pattern *pattern, const List *candidates, bool on_search_path)

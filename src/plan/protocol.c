@@ -66,7 +66,9 @@ plan_note_target(JobTable *table, const TargetFacts *facts)
 	table->file_print = facts->file_print;
 }
 
-/* Is the target of "copy" or "replace" still the one planned for, and still the role's?
+/*
+ * Is the target of "copy" or "replace" still the one planned for, and still the
+ * role's?
  */
 TargetFacts *
 plan_check_target(const Job *job, const JobTable *table, bool indexes_too)

@@ -37,8 +37,10 @@ is_portable_builtin(Oid type)
 {
 	Oid element = get_element_type(type);
 
-	/* These hold OIDs, lack a binary form, do not read back all that they write, or
-	 * gain codes from release to release. */
+	/*
+	 * These hold OIDs, lack a binary form, do not read back all that they write,
+	 * or gain codes from release to release.
+	 */
 	if (type == INT2VECTOROID || type == OIDVECTOROID || type == XMLOID ||
 		type == ACLITEMOID || type == TSQUERYOID || type == GTSVECTOROID ||
 		type == JSONPATHOID || type_is_rowtype(type) ||
@@ -136,7 +138,9 @@ fetch_column(Builder *builder, int attnum, Form_pg_attribute stored)
 	return builder->fetched[attnum - 1] = value;
 }
 
-/* A copy keeps what NOT VALID constraints would refuse; the other modes write new rows.
+/*
+ * A copy keeps what NOT VALID constraints would refuse; the other modes write new
+ * rows.
  */
 static Expr *
 convert(const Builder *builder, Expr *value, Form_pg_attribute stored)

@@ -21,7 +21,9 @@ query(Source *source, const char *sql)
 	return source_query(source, source_isolate(NULL, sql));
 }
 
-/* A column's default just draws from the sequence that it owns, as that of a serial does.
+/*
+ * A column's default just draws from the sequence that it owns, as that of a
+ * serial does.
  */
 #define IS_SERIAL                                                                        \
 	"EXISTS (SELECT FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum"     \

@@ -20,6 +20,7 @@
 #include "catalog/toasting.h"
 #include "commands/defrem.h"
 #include "commands/extension.h"
+#include "utils/builtins.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -70,10 +71,9 @@ relation_options(Oid relid)
 	return isnull ? (Datum) 0 : options;
 }
 
-/* Logical decoding passes over a table that is marked as the rewrite of a "leaf". */
 static Oid
 create_heap(const char *name, const char *schema_name, Oid owner, Oid tablespace,
-			TupleDesc desc, Datum options, Datum toast_options, Oid leaf)
+			TupleDesc desc, Datum options, Datum toast_options)
 {
 	Oid schema = get_namespace_oid(schema_name, false);
 	DefElem *unvacuumed =
@@ -84,7 +84,7 @@ create_heap(const char *name, const char *schema_name, Oid owner, Oid tablespace
 		InvalidOid, InvalidOid, InvalidOid, owner, HEAP_TABLE_AM_OID, columns, NIL,
 		RELKIND_RELATION, RELPERSISTENCE_PERMANENT, false, false, ONCOMMIT_NOOP,
 		transformRelOptions(options, list_make1(unvacuumed), NULL, NULL, false, false),
-		false, false, true, leaf, NULL);
+		false, false, true, InvalidOid, NULL);
 
 	CommandCounterIncrement();
 	NewHeapCreateToastTable(relid, toast_options, AccessExclusiveLock, InvalidOid);
@@ -105,7 +105,7 @@ work_table_create_like(Oid leaf, const char *name)
 	Oid relid = create_heap(name, "bulkload_work", rel->rd_rel->relowner,
 							rel->rd_rel->reltablespace, rel->rd_att,
 							is_heap ? relation_options(leaf) : (Datum) 0,
-							relation_options(rel->rd_rel->reltoastrelid), leaf);
+							relation_options(rel->rd_rel->reltoastrelid));
 
 	table_close(rel, NoLock);
 	return relid;
@@ -116,8 +116,8 @@ Oid
 work_table_create_staging(TupleDesc desc, Oid tablespace, const char *name)
 {
 	const char *reader = quote_identifier(GetUserNameFromId(GetUserId(), false));
-	Oid relid = create_heap(name, "bulkload", BOOTSTRAP_SUPERUSERID, tablespace, desc, 0,
-							0, InvalidOid);
+	Oid relid =
+		create_heap(name, "bulkload", BOOTSTRAP_SUPERUSERID, tablespace, desc, 0, 0);
 	Scope scope = scope_enter(BOOTSTRAP_SUPERUSERID);
 
 	sql_command(psprintf("GRANT SELECT ON %s TO %s", relation_name(relid), reader));
@@ -154,8 +154,10 @@ work_table_check_layout(Relation work, TupleDesc desc)
 	bool same = work->rd_att->natts == desc->natts;
 
 	for (int i = 0; same && i < desc->natts; i++)
-		same =
-			TupleDescAttr(work->rd_att, i)->atttypid == TupleDescAttr(desc, i)->atttypid;
+		same = TupleDescAttr(work->rd_att, i)->atttypid ==
+				   TupleDescAttr(desc, i)->atttypid &&
+			   namestrcmp(&TupleDescAttr(work->rd_att, i)->attname,
+						  NameStr(TupleDescAttr(desc, i)->attname)) == 0;
 	if (!same)
 		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
 				errmsg("a work table no longer has the columns that are being loaded"));

@@ -50,8 +50,10 @@ is_all_in(const ForeignKey *key, const List *sorted)
 	return all_among(key->referencing, sorted) && all_among(key->referenced, sorted);
 }
 
-/* The leaves' work tables; one that has none stands for itself, or with "only", for
- * nothing. */
+/*
+ * The leaves' work tables; one that has none stands for itself, or with "only",
+ * for nothing.
+ */
 static List *
 work_tables_of(const Job *job, const List *leaves, bool only)
 {
@@ -134,8 +136,10 @@ future_rows(const Job *job, const List *leaves, const List *direct, const List *
 	return relids;
 }
 
-/* The checks that publishing these tables still needs, and the other tables that they
- * read. */
+/*
+ * The checks that publishing these tables still needs, and the other tables that
+ * they read.
+ */
 List *
 key_checks_left(const Job *job, const List *tables, List **outside)
 {

@@ -56,7 +56,9 @@ lock_wait_take(LockWait *wait, const List *relids, LOCKMODE mode)
 	TimestampTz deadline =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience_ms(wait));
 
-	/* What was busy last time comes first, so that we hold nothing while waiting for it.
+	/*
+	 * What was busy last time comes first, so that we hold nothing while waiting
+	 * for it.
 	 */
 	if (list_member_oid(relids, wait->relid))
 		relids = lcons_oid(wait->relid, list_copy(relids));

@@ -72,25 +72,6 @@ lock_for_refill(Round *round)
 	lock_wait_take(round->wait, truncated, AccessExclusiveLock);
 }
 
-static void
-refill_table(const Job *job, const JobTable *table)
-{
-	Rejects *rejects = rejects_begin(job, table, -1);
-
-	progress_activity("inserting rows into %s", table_target_name(table));
-	if (job->mode == MODE_COPY)
-		plan_check_empty(table);
-	else
-		refill_clear(table->target);
-
-	apply_check_constraints_at_once();
-	refill_statement_triggers(table->target, true);
-	foreach_ptr (Work, work, work_list(table))
-		refill_insert(work->leaf, work->relid, &rejects->sink);
-	refill_statement_triggers(table->target, false);
-	rejects_end(rejects);
-}
-
 /* The Feeds whose sequences are not yet past the loaded values. */
 static List *
 lagging_feeds(const JobTable *table)
@@ -125,8 +106,10 @@ lock_for_swap(void *argument)
 	lock_wait_take(locks->wait, locks->sequences, ShareRowExclusiveLock);
 }
 
-/* Giving up throws away the work done since "began", so keep trying for as long as that
- * took. */
+/*
+ * Giving up throws away the work done since "began", so keep trying for as long as
+ * that took.
+ */
 static void
 await_swap_locks(SwapLocks *locks, TimestampTz began)
 {
@@ -195,9 +178,7 @@ publish_tables(void *argument)
 	lock_wait_take(round->wait, outside, ShareLock);
 	lock_for_refill(round);
 
-	foreach_ptr (JobTable, table, round->tables)
-		if (!table->direct)
-			refill_table(round->job, round->current = table);
+	refill_tables(round->job, round->tables, &round->current);
 	foreach_ptr (KeyCheck, check, checks)
 	{
 		round->current = key_check_table(round->job, check);
