@@ -53,3 +53,17 @@ TABLE loose ORDER BY id;
 CALL load($$'legacy.t', mode => 'merge', target => 'loose', key => '{v}', merge_clauses =>
     'WHEN MATCHED THEN UPDATE SET id = 0'$$);
 TABLE loose ORDER BY id;
+
+-- The target is altered after its rows were staged, and after the job has applied others.
+CALL start_afresh();
+CALL on_both($$
+    CREATE TABLE parent (id int PRIMARY KEY);
+    CREATE TABLE child (a int, b int, id int REFERENCES parent)$$);
+CALL on_source('INSERT INTO parent VALUES (1); INSERT INTO child VALUES (10, 20, 1)');
+CALL import();
+ALTER TABLE child ADD CHECK (a < 0);
+CALL load($$'legacy.*', mode => 'append'$$);
+ALTER TABLE child DROP a, ADD a int;
+SELECT bulkload_resume(last_job());
+CALL await();
+SELECT a, b, (SELECT count(*) FROM parent) AS parents FROM child;

@@ -101,6 +101,19 @@ CALL load($$'legacy.*', mode => 'append', max_errors => 4, restart => true$$);
 :counts;
 TABLE statements;
 
+-- Over many pages, with parents after their children: exactly the rows below a bad one go.
+CALL on_source($$
+    CREATE TABLE tree (id int, up int);
+    INSERT INTO tree SELECT i, nullif(i / 2, 0) FROM generate_series(2000, 1, -1) i$$);
+CALL import();
+CREATE TABLE tree (id int PRIMARY KEY CHECK (id NOT IN (100, 777, 1999)), up int REFERENCES tree);
+CALL load($$'legacy.tree', mode => 'upsert', max_errors => 99$$);
+WITH RECURSIVE below (id) AS (
+    VALUES (100), (777), (1999) UNION SELECT t.id FROM legacy.tree t JOIN below b ON t.up = b.id)
+SELECT count(*) AS below, count(r) AS rejected, (SELECT count(*) FROM tree) AS loaded
+FROM below FULL JOIN (SELECT * FROM bulkload.rejects WHERE job_id = last_job()) r
+    ON id = (row_data -> 'id')::int;
+
 -- A row that is still referred to cannot be deleted.
 CREATE TABLE keeper (badge int REFERENCES badge);
 INSERT INTO keeper VALUES (1);

@@ -129,5 +129,6 @@ plan_baseline_holds(const JobTable *table, const SourceSnapshot *snapshot)
 		return true;
 	old = snapshot_get(table->baseline_job, table->server, LATEST_EPOCH);
 	return old != NULL && snapshot_break(old, snapshot) == NULL &&
-		   baseline_obstacle(table, table_last_complete(job_get(table->job_id), table)) == NULL;
+		   baseline_obstacle(table, table_last_complete(job_get(table->job_id), table)) ==
+			   NULL;
 }

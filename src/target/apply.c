@@ -96,7 +96,8 @@ plan_without(const char *sql, const char *const *methods, int count)
 static PlannedStmt *
 plan_statement(const char *sql)
 {
-	static const char *const methods[] = {"enable_seqscan", "enable_indexscan", "enable_nestloop"};
+	static const char *const methods[] = {"enable_seqscan", "enable_indexscan",
+										  "enable_nestloop"};
 
 	for (int count = 0;; count++)
 	{
@@ -114,8 +115,9 @@ plan_statement(const char *sql)
 bool
 apply_can_use_index(const Portion *portion)
 {
-	static const char *const methods[] = {"enable_seqscan", "enable_indexscan", "enable_hashjoin",
-										  "enable_mergejoin", "enable_material"};
+	static const char *const methods[] = {"enable_seqscan", "enable_indexscan",
+										  "enable_hashjoin", "enable_mergejoin",
+										  "enable_material"};
 	char *sql = span_statement(portion, (RowSpan){1, 2});
 
 	return !rescans_table(plan_without(sql, methods, lengthof(methods))->planTree, false);

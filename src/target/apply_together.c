@@ -44,7 +44,8 @@ share_of(const Search *search, const Portion *portion, RowSpan span)
 			break;
 		start += earlier->span.end;
 	}
-	return (RowSpan){Max(span.first - start, 0), Min(span.end - start, portion->span.end)};
+	return (RowSpan){Max(span.first - start, 0),
+					 Min(span.end - start, portion->span.end)};
 }
 
 /* Opens a level for AFTER triggers, which fire_triggers() or a rollback closes. */

@@ -80,7 +80,7 @@ bad_row_json(TupleDesc desc, HeapTuple tuple)
 	/* A json value may be one that jsonb refuses, and the very reason why we are here. */
 	for (int i = 0; i < shown->natts; i++)
 		if (!TupleDescAttr(shown, i)->attisdropped &&
- getBaseType(TupleDescAttr(shown, i)->atttypid) == JSONOID)
+			getBaseType(TupleDescAttr(shown, i)->atttypid) == JSONOID)
 			TupleDescAttr(shown, i)->atttypid = TEXTOID;
 	shown->tdtypeid = RECORDOID;
 	shown->tdtypmod = -1;

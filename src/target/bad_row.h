@@ -45,7 +45,7 @@ extern char *row_position_text(int64 position);
 
 extern ErrorData *bad_row_error(ErrorData *error);
 extern List *bad_row_search(BadRowSink *sink, Oid work, RowSpan span, SpanTaker *take,
-						   void *argument);
+							void *argument);
 extern Jsonb *bad_row_json(TupleDesc desc, HeapTuple tuple);
 extern void bad_row_report_at(BadRowSink *sink, Oid work, const BadRow *bad);
 extern void bad_row_remove(BadRowSink *sink, Relation work, ItemPointer tid,

@@ -36,7 +36,8 @@
 #define RelationSetNewRelfilenumber RelationSetNewRelfilenode
 #endif
 #if PG_VERSION_NUM < 170000 && !defined(reindex_relation)
-#define reindex_relation(statement, relid, flags, params) reindex_relation(relid, flags, params)
+#define reindex_relation(statement, relid, flags, params)                                \
+	reindex_relation(relid, flags, params)
 #endif
 
 typedef struct Refill
@@ -142,11 +143,15 @@ check_truncate_is_sent(Oid target)
 			if (publication->pubactions.pubdelete &&
 				(!publication->pubactions.pubtruncate ||
 				 (publication->pubviaroot && list_member_oid(above, relid))))
-				ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("subscribers of publication \"%s\" would keep the old rows of %s",
-							   publication->name, relation_label(target)),
-						errdetail("The table has no replica identity, and its TRUNCATE is not published."),
-						errhint("Give the table a primary key, or set its REPLICA IDENTITY."));
+				ereport(
+					ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg(
+						"subscribers of publication \"%s\" would keep the old rows of %s",
+						publication->name, relation_label(target)),
+					errdetail(
+						"The table has no replica identity, and its TRUNCATE is not published."),
+					errhint(
+						"Give the table a primary key, or set its REPLICA IDENTITY."));
 		}
 }
 
@@ -232,7 +237,8 @@ static void
 delete_rows(Oid leaf)
 {
 	Refill *refill = refill_begin(leaf);
-	TableScanDesc scan = table_beginscan(refill->rel, refill->estate->es_snapshot, 0, NULL);
+	TableScanDesc scan =
+		table_beginscan(refill->rel, refill->estate->es_snapshot, 0, NULL);
 	EPQState recheck;
 
 	EvalPlanQualInit(&recheck, refill->estate, NULL, NIL, -1, NIL);
@@ -270,7 +276,8 @@ capture_rows(Refill *root, CmdType command)
 			if (command == CMD_INSERT)
 				ExecARInsertTriggers(root->estate, info, slot, NIL, capture);
 			else
-				ExecARDeleteTriggers(root->estate, info, &slot->tts_tid, NULL, capture, false);
+				ExecARDeleteTriggers(root->estate, info, &slot->tts_tid, NULL, capture,
+									 false);
 			progress_beat();
 		}
 		table_endscan(scan);
@@ -341,7 +348,8 @@ try_span(void *argument, RowSpan span)
 	return attempt_call(insert_rows, argument);
 }
 
-/* All at once if they will go, so that AFTER triggers see them all.  Returns the BadRows. */
+/* All at once if they will go, so that AFTER triggers see them all.  Returns the BadRows.
+ */
 List *
 refill_insert(Oid leaf, Oid work, BadRowSink *sink)
 {
@@ -364,6 +372,7 @@ refill_statement_triggers(Oid target, bool before)
 	if (before)
 		ExecBSInsertTriggers(refill->estate, refill->info);
 	else
-		ExecASInsertTriggers(refill->estate, refill->info, capture_rows(refill, CMD_INSERT));
+		ExecASInsertTriggers(refill->estate, refill->info,
+							 capture_rows(refill, CMD_INSERT));
 	refill_end(refill);
 }

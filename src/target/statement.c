@@ -67,13 +67,14 @@ nulls_match(const Statement *statement)
 	{
 		Relation index = index_open(relid, AccessShareLock);
 		Form_pg_index form = index->rd_index;
-		bool same = form->indnullsnotdistinct && RelationGetIndexPredicate(index) == NIL &&
+		bool same = form->indnullsnotdistinct &&
+					RelationGetIndexPredicate(index) == NIL &&
 					form->indnkeyatts == list_length(statement->key);
 
 		for (int i = 0; same && i < form->indnkeyatts; i++)
 			same = form->indkey.values[i] > 0 &&
-				   key_position(statement,
-								NameStr(*attnumAttName(target, form->indkey.values[i]))) >= 0;
+				   key_position(statement, NameStr(*attnumAttName(
+											   target, form->indkey.values[i]))) >= 0;
 		found |= same;
 		index_close(index, AccessShareLock);
 	}
@@ -183,15 +184,15 @@ upsert_clauses(const Statement *statement)
 static char *
 searched_table(const Statement *statement)
 {
-	return psprintf("%s%s", statement->only ? "ONLY " : "", relation_name(statement->target));
+	return psprintf("%s%s", statement->only ? "ONLY " : "",
+					relation_name(statement->target));
 }
 
 static char *
 merge_text(const Statement *statement, const char *rows, const char *clauses)
 {
 	return psprintf("MERGE INTO %s AS t USING (%s) AS s ON (%s) %s",
-					searched_table(statement), rows, key_condition(statement),
-					clauses);
+					searched_table(statement), rows, key_condition(statement), clauses);
 }
 
 /* "rows" is a SELECT that yields the work table's columns. */
@@ -203,13 +204,16 @@ statement_text(const Statement *statement, const char *rows)
 	switch (statement->verb)
 	{
 		case VERB_INSERT:
-			return psprintf("INSERT INTO %s %s OVERRIDING SYSTEM VALUE %s", relation_name(statement->target),
-							columns[0] ? psprintf("(%s)", columns) : "", rows);
+			/* By name: the target's columns may have another order by now. */
+			return psprintf(
+				"INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM (%s) AS s",
+				relation_name(statement->target),
+				columns[0] ? psprintf("(%s)", columns) : "", columns, rows);
 		case VERB_UPSERT:
 			return merge_text(statement, rows, upsert_clauses(statement));
 		case VERB_DELETE:
-			return psprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s", searched_table(statement), rows,
-							key_condition(statement));
+			return psprintf("DELETE FROM %s AS t USING (%s) AS s WHERE %s",
+							searched_table(statement), rows, key_condition(statement));
 		case VERB_MERGE:
 			return merge_text(statement, rows, statement->merge_clauses);
 	}
@@ -317,10 +321,11 @@ keeps_key(const Statement *statement, const Query *query, const MergeAction *act
 {
 	foreach_ptr (TargetEntry, entry, action->targetList)
 	{
-		int i = key_position(statement, get_attname(statement->target, entry->resno, false));
+		int i =
+			key_position(statement, get_attname(statement->target, entry->resno, false));
 
-		if (i >= 0 &&
-			!is_source_column(query, (Node *) entry->expr, list_nth(statement->staged_key, i)))
+		if (i >= 0 && !is_source_column(query, (Node *) entry->expr,
+										list_nth(statement->staged_key, i)))
 			return false;
 	}
 	return true;

@@ -135,8 +135,8 @@ probe_insertion(void *argument)
 	bool nulls[INDEX_MAX_KEYS];
 
 	if (form_entry(probe, values, nulls))
-		(void) index_insert(probe->index, values, nulls, &probe->slot->tts_tid, probe->work,
-							UNIQUE_CHECK_NO, false, probe->info);
+		(void) index_insert(probe->index, values, nulls, &probe->slot->tts_tid,
+							probe->work, UNIQUE_CHECK_NO, false, probe->info);
 }
 
 /* Remove each row for which the function fails. */
@@ -174,7 +174,8 @@ weed_rows(Relation work, Relation index, const char *name, BadRowSink *sink,
 	FreeExecutorState(probe.estate);
 }
 
-/* Fill an empty index, leaving out rows that are too big for it or fail its expressions. */
+/* Fill an empty index, leaving out rows that are too big for it or fail its expressions.
+ */
 void
 weed_unindexable(Relation work, Relation index, const char *name, BadRowSink *sink)
 {

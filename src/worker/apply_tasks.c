@@ -152,7 +152,8 @@ any_deletes(const Job *job, const List *tables)
 	return false;
 }
 
-/* Inserts want parents first and deletes children, so a merge with both takes all at once. */
+/* Inserts want parents first and deletes children, so a merge with both takes all at
+ * once. */
 static List *
 unite_deleting_families(const Job *job, const List *groups)
 {
@@ -209,10 +210,12 @@ static void
 check_source_is_whole(const JobTable *table, const Statement *statement)
 {
 	if (statement_spans_source(statement) && reject_count(table) > 0)
-		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
-				errmsg("WHEN NOT MATCHED BY SOURCE needs every row of %s",
-					   table->source_name),
-				errhint("Mend the rows in bulkload.rejects on the source, and resume the job."));
+		ereport(
+			ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+			errmsg("WHEN NOT MATCHED BY SOURCE needs every row of %s",
+				   table->source_name),
+			errhint(
+				"Mend the rows in bulkload.rejects on the source, and resume the job."));
 }
 
 static void
@@ -250,8 +253,9 @@ run_apply(const Job *job, JobTable *table, Task *task)
 		apply_group(job, table, task, rejects);
 	else
 	{
-		Portion portion = {table_statement(job, table), task->work_table,
-						   row_span_of_pages(task->range.first_page, task->range.end_page)};
+		Portion portion = {
+			table_statement(job, table), task->work_table,
+			row_span_of_pages(task->range.first_page, task->range.end_page)};
 
 		/* After a deadlock, most likely with another batch, go alone. */
 		lock_work_table(table, task->failures > 0 ? ExclusiveLock : RowShareLock);

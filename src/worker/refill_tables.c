@@ -50,8 +50,8 @@ fill_table(Filling *filling, const JobTable *table)
 	{
 		Refusal *refusal = palloc(sizeof(Refusal));
 
-		*refusal =
-			(Refusal){table, work, refill_insert(work->leaf, work->relid, &rejects->sink)};
+		*refusal = (Refusal){table, work,
+							 refill_insert(work->leaf, work->relid, &rejects->sink)};
 		if (refusal->rows != NIL)
 			filling->refusals = lappend(filling->refusals, refusal);
 	}
@@ -94,8 +94,8 @@ remove_orphans(const Filling *filling)
 		List *leaves = target_leaves(table->target);
 
 		foreach_ptr (ForeignKey, key, foreign_keys_touching(leaves))
-			if (key->is_valid && list_length(list_difference_oid(leaves, key->referencing)) <
-									 list_length(leaves))
+			if (key->is_valid && list_length(list_difference_oid(
+									 leaves, key->referencing)) < list_length(leaves))
 			{
 				Task check = {.object = key->oid};
 
