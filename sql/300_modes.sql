@@ -33,6 +33,12 @@ CALL load($$'legacy.t', mode => 'merge', merge_clauses =>
 :counts;
 SELECT id, v FROM t ORDER BY id;
 
+-- The call keeps no lock on the target, since a job may have thousands.
+BEGIN;
+SELECT FROM bulkload_start('legacy.t', mode => 'upsert');
+SELECT mode FROM pg_locks WHERE relation = 't'::regclass AND mode <> 'AccessShareLock';
+ROLLBACK;
+
 -- Defaults, identity, generated columns and routing; keys of all sorts.
 CALL start_afresh();
 CALL on_both($$

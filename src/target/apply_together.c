@@ -27,6 +27,7 @@ typedef struct Search
 {
 	const List *portions;
 	RowSpan all;
+	RowSpan trial;
 	bool fires;		 /* this is the second pass */
 	int64 tolerated; /* more than this many need not be found */
 	int64 found;
@@ -87,25 +88,21 @@ execute_all(void *argument)
 	fire_triggers();
 }
 
-/* Returns the error, if the rows are to blame for it.  Nothing is kept either way. */
-static ErrorData *
-try_span(const Search *search, RowSpan span)
+static void
+execute_trial(void *argument)
 {
-	Attempt attempt = attempt_begin();
+	const Search *search = argument;
 
-	PG_TRY();
-	{
-		store_rows(search, span);
-		if (search->fires)
-			fire_triggers();
-	}
-	PG_CATCH();
-	{
-		return bad_row_error(attempt_catch(attempt));
-	}
-	PG_END_TRY();
-	attempt_undo(attempt);
-	return NULL;
+	store_rows(search, search->trial);
+	if (search->fires)
+		fire_triggers();
+}
+
+static ErrorData *
+try_span(Search *search, RowSpan span)
+{
+	search->trial = span;
+	return bad_row_error(apply_dry_run(execute_trial, search));
 }
 
 static void

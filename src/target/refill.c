@@ -348,8 +348,7 @@ try_span(void *argument, RowSpan span)
 	return attempt_call(insert_rows, argument);
 }
 
-/* All at once if they will go, so that AFTER triggers see them all.  Returns the BadRows.
- */
+/* All at once if they will go, so that AFTER triggers see them all.  Returns BadRows. */
 List *
 refill_insert(Oid leaf, Oid work, BadRowSink *sink)
 {

@@ -256,10 +256,10 @@ name_merge_clauses(void *argument)
 	errcontext("merge_clauses \"%s\"", (const char *) argument);
 }
 
-/* Raise any error that does not depend on the rows: syntax, names, types, privileges. */
-void
-statement_check(const Statement *statement)
+static void
+check_without_rows(void *argument)
 {
+	const Statement *statement = argument;
 	ErrorContextCallback callback = {error_context_stack, name_merge_clauses,
 									 unconstify(char *, statement->merge_clauses)};
 	char *sql;
@@ -277,6 +277,20 @@ statement_check(const Statement *statement)
 	sql_end(sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0,
 					  EXEC_FLAG_EXPLAIN_ONLY));
 	error_context_stack = callback.previous;
+}
+
+/*
+ * Raise any error that does not depend on the rows: syntax, names, types, privileges.
+ * No lock is kept, as a job may have more tables than the lock table has room for.
+ */
+void
+statement_check(const Statement *statement)
+{
+	ErrorData *error =
+		apply_dry_run(check_without_rows, unconstify(Statement *, statement));
+
+	if (error != NULL)
+		ReThrowError(error);
 }
 
 /* Does it act on target rows that the source lacks, which no single batch can tell? */

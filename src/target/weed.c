@@ -174,8 +174,7 @@ weed_rows(Relation work, Relation index, const char *name, BadRowSink *sink,
 	FreeExecutorState(probe.estate);
 }
 
-/* Fill an empty index, leaving out rows that are too big for it or fail its expressions.
- */
+/* Fill an empty index, but for rows that are too big for it or fail its expressions. */
 void
 weed_unindexable(Relation work, Relation index, const char *name, BadRowSink *sink)
 {

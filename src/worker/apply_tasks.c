@@ -16,7 +16,6 @@
 #include "plan/plan.h"
 #include "settings.h"
 #include "target/work_table.h"
-#include "util/fault.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
 
@@ -136,7 +135,7 @@ enqueue_group(const Job *job, const TableGroup *group)
 
 	/* An error is left for the task to meet, where it fails just this table. */
 	if (!group->is_circular)
-		(void) attempt_call(divide, &division);
+		(void) apply_dry_run(divide, &division);
 	if (division.whole != NULL)
 		enqueue_batches(job, first, division.whole);
 	else

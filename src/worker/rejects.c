@@ -30,6 +30,10 @@ report_too_many(const Rejects *rejects, ErrorData *error)
 			"The table has more than %s bad rows.  Mend them, or raise max_errors with "
 			"bulkload_alter(); then resume the job.",
 			format_count(most));
+	if (rejects->table->step == STEP_APPLYING)
+		advice = psprintf(
+			"%s  Once a job has applied rows, it does not read the source again.",
+			advice);
 	error->hint = error->hint ? psprintf("%s  %s", error->hint, advice) : pstrdup(advice);
 	ThrowErrorData(error);
 }
