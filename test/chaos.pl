@@ -1,5 +1,5 @@
 # ROUNDS loads under random faults, with seeds from SEED on.  To repeat a round, give its
-# seed and ROUNDS=1.  MODES chooses among the modes, and "incremental".
+# seed and ROUNDS=1.  MODES chooses among the modes, "incremental" and "follow".
 
 use v5.26;
 use warnings;

@@ -9,5 +9,5 @@ use Bulkload::Chaos;
 
 my $chaos = Bulkload::Chaos->new;
 
-$chaos->round_ok(($ENV{SEED} // 1) + $_) for 0 .. 6;
+$chaos->round_ok(($ENV{SEED} // 1) + $_) for 0 .. 7;
 done_testing();

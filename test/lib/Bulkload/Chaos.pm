@@ -17,6 +17,7 @@ use Time::HiRes qw(time);
 use Bulkload::Chaos::Faults;
 use Bulkload::Chaos::Plan;
 use Bulkload::Chaos::Writer;
+use Bulkload::Follow;
 use Bulkload::Test;
 
 my $PATIENCE = $PostgreSQL::Test::Utils::timeout_default;
@@ -28,6 +29,7 @@ shared_buffers = 32MB
 autovacuum_naptime = 5s
 deadlock_timeout = 200ms
 jit = off
+wal_level = logical
 CONF
 
 sub new ($class)
@@ -35,7 +37,6 @@ sub new ($class)
 	my $self = bless {}, $class;
 	my $source = start_source(conf => $CONF);
 	my $target = start_target(conf => $CONF . <<~'CONF');
-		wal_level = logical
 		bulkload.trusted_servers = old
 		bulkload.checkpoint_size = 64kB
 		bulkload.heartbeat_timeout = 2s
@@ -88,7 +89,7 @@ sub round_ok ($self, $seed)
 	return subtest describe_plan($round) => sub {
 		my $error = eval { $self->_play($round); 1 } ? '' : $@;
 
-		$_->stop for splice @{ $round->{writers} };
+		$_->stop for values %{ $round->{writers} };
 		note sprintf '%s; %.1f s', join(', ', @{ $round->{struck} }) || 'no fault struck', time - $began;
 		is($error, '', 'the job completes') and $self->_check($round);
 		is($self->_complaints($round), '', 'the logs show no other crash, and no leak');
@@ -107,17 +108,54 @@ sub _script ($name) { return slurp_file(__FILE__ =~ s/\.pm$/\/$name.sql/r) }
 
 sub _play ($self, $round)
 {
-	@$round{qw(writers struck)} = ([], []);
+	@$round{qw(writers struck)} = ({}, []);
 	$self->_prepare($round);
 	$round->{lines} = $round->{async} ? 1 : $self->sql('source', 'SELECT count(*) FROM ledger');
 
 	# The rate leaves the faults about half a second of reading to hit.
 	$round->{job} = $self->pair->start('legacy.*', @{ $round->{arguments} }, q{max_rate => '2MB'});
 	$self->_strike($round, $_) for @{ $round->{faults} };
+	$self->_follow($round) if $round->{follow};
 
 	my $state = $self->_await_job($round);
 	die "the job is $state\n" if $state ne 'complete';
 	return;
+}
+
+# Faults strike the stream while changes flow. After the cut-over, no line may be missing.
+sub _follow ($self, $round)
+{
+	for my $fault (@{ $round->{stream_faults} })
+	{
+		$self->_await_change($round);
+		$self->_strike($round, $fault);
+	}
+	$self->_await_change($round);
+	delete($round->{writers}{source})->stop;
+	$self->_await_no_writer('source');
+	$round->{lines} = $self->sql('source', 'SELECT count(*) FROM ledger');
+	$self->sql('target', "CALL bulkload_finish($round->{job}, '$PATIENCE s')");
+	return;
+}
+
+sub _await_change ($self, $round)
+{
+	my $state = $self->_await_job($round);
+
+	die "the job is $state\n" if $state ne 'following';
+	my $lines = $self->sql('target', 'SELECT count(*) FROM ledger');
+	my $deadline = time + $PATIENCE;
+	until ($self->sql('target', "SELECT count(*) > $lines FROM ledger, pg_sleep(0.05)") eq 't')
+	{
+		$state = $self->_await_job($round);
+		die "no change arrives, and the job is $state\n" if $state ne 'following' || time > $deadline;
+	}
+	return;
+}
+
+sub _await_no_writer ($self, $side)
+{
+	return $self->await($side, q{SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'pgbench'});
 }
 
 sub _prepare ($self, $round)
@@ -145,17 +183,17 @@ sub _prepare ($self, $round)
 
 sub _add_writer ($self, $round, $side, $statement)
 {
-	push @{ $round->{writers} }, Bulkload::Chaos::Writer->new($self->pair->$side, $self->pair->name, $statement);
+	$round->{writers}{$side} = Bulkload::Chaos::Writer->new($self->pair->$side, $self->pair->name, $statement);
 	return;
 }
 
-# Without a phase, waits for the job's end.
-sub _await_job ($self, $round, $phase = undef, $percent = 0)
+# Without a phase, waits for the job to end or to follow.
+sub _await_job ($self, $round, $phase = undef, $percent = undef)
 {
-	my $least = $phase ? "'$phase'" : 'NULL';
+	my $least = $phase ? "'$phase', $percent" : 'NULL, NULL';
 
-	$_->revive for @{ $round->{writers} };
-	return $self->sql('target', "CALL chaos.await($round->{job}, $least, $percent, '$PATIENCE s', NULL)");
+	$_->revive for values %{ $round->{writers} };
+	return $self->sql('target', "CALL chaos.await($round->{job}, $least, '$PATIENCE s', NULL)");
 }
 
 sub _strike ($self, $round, $fault)
@@ -175,9 +213,7 @@ sub _check ($self, $round)
 
 	# A stalled connection cannot tell the source that it was closed.
 	$self->cut_connections;
-	$self->await('target', <<~'SQL');
-		SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'pgbench')
-		SQL
+	$self->_await_no_writer('target');
 	is($self->sql('target', $variables . _script('check')), '', 'one snapshot, applied once, within the constraints');
 	$self->pair->sound_ok;
 	ok($self->pair->target->poll_query_until($self->pair->name, <<~'SQL'), 'nothing is left on the target');
@@ -189,6 +225,7 @@ sub _check ($self, $round)
 	ok($self->pair->source->poll_query_until($self->pair->name, <<~'SQL'), 'nothing is left on the source');
 		SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'bulkload%')
 		SQL
+	nothing_left_ok($self->pair, 'the cut-over') if $round->{follow};
 	return;
 }
 

@@ -1,12 +1,13 @@
 package Bulkload::Chaos::Plan;
 
 # Draws a round from its seed:
-#   mode         and whether it is incremental
+#   mode         and whether it is incremental, or is to follow
 #   bad_rows     how many rows the target's constraints refuse
 #   published    the target is in a publication, so that even a copy is staged
 #   async        the source's writers commit asynchronously, so that a crash loses commits
 #   arguments    for bulkload_start
 #   faults       each with its name, the phase and percent at which it strikes, and a number
+#   stream_faults  those that strike once the job follows
 
 use v5.26;
 use warnings;
@@ -18,7 +19,7 @@ use Bulkload::Chaos::Faults;
 
 our @EXPORT = qw(draw_plan describe_plan);
 
-my @MODES = split /[\s,]+/, $ENV{MODES} // 'copy replace append upsert incremental delete merge';
+my @MODES = split /[\s,]+/, $ENV{MODES} // 'copy replace append upsert incremental delete merge follow';
 
 my $MERGE = <<'SQL' =~ s/\s+/ /gr;
 merge_clauses => 'WHEN MATCHED THEN UPDATE SET account = s.account, amount = s.amount, body = s.body
@@ -32,13 +33,14 @@ sub draw_plan ($seed)
 {
 	srand $seed;
 	my $kind = $MODES[ $seed % @MODES ];
-	my %plan = (seed => $seed, incremental => $kind eq 'incremental', mode => $kind =~ s/incremental/upsert/r);
+	my %plan = (seed => $seed, map { $_ => $kind eq $_ } qw(incremental follow));
 	my $is_plain = $kind ne 'incremental' && $kind ne 'delete';
 	my $transport = _pick(qw(binary text), $plan{incremental} ? () : 'native');
 
-	$plan{publishes} = $kind eq 'copy' || $kind eq 'replace';
+	$plan{mode} = $plan{follow} ? _pick(qw(copy replace)) : $plan{incremental} ? 'upsert' : $kind;
+	$plan{publishes} = $plan{mode} eq 'copy' || $plan{mode} eq 'replace';
 	$plan{published} = $plan{publishes} && rand() < 0.3;
-	$plan{bad_rows} = $is_plain && rand() < 0.4 ? 5 : 0;
+	$plan{bad_rows} = $is_plain && !$plan{follow} && rand() < 0.4 ? 5 : 0;
 	$plan{async} = $is_plain && rand() < 0.5;
 	$plan{arguments} = [
 		"mode => '$plan{mode}'",
@@ -46,17 +48,19 @@ sub draw_plan ($seed)
 		"max_errors => $plan{bad_rows}",
 		'workers => ' . _pick(1 .. 3),
 		_split($transport, $kind),
-		$plan{incremental} ? 'incremental => true' : (),
+		(map { "$_ => true" } grep { $plan{$_} } qw(incremental follow)),
 		$kind eq 'merge' ? $MERGE : ()
 	];
 	$plan{faults} = [ _faults($seed, $plan{publishes} ? qw(indexing checking publishing finishing) : ('applying') x 4) ];
+	$plan{stream_faults} = [ map { +{ name => _pick(sort keys %FAULTS), dice => int rand 1000 } } 1 .. _pick(1, 2) ]
+	  if $plan{follow};
 	return \%plan;
 }
 
 sub describe_plan ($plan)
 {
 	return join ' ', "seed $plan->{seed}:", (map { /^(?:mode|transport|split) => '(\w+)'/ } @{ $plan->{arguments} }),
-	  grep { $plan->{$_} } qw(incremental published bad_rows async);
+	  grep { $plan->{$_} } qw(incremental follow published bad_rows async);
 }
 
 sub _pick (@choices) { return $choices[ rand @choices ] }

@@ -1,5 +1,5 @@
 -- Prints what is wrong with the target after :job, which ran in :mode, should have set
--- :bad_rows aside, and began when the ledger had :lines.
+-- :bad_rows aside, and should have seen at least :lines of the ledger.
 SELECT :'mode' = 'delete' AS deletes, :'mode' IN ('copy', 'replace') AS publishes \gset
 
 CREATE TEMP VIEW all_rows AS
@@ -30,7 +30,7 @@ FULL JOIN (SELECT name, count(*)::numeric AS rows, sum(hashint4(id))::numeric AS
            FROM seen_rows GROUP BY name) loaded USING (name)
 WHERE booked::text IS DISTINCT FROM loaded::text;
 
-SELECT 'a snapshot from before the call', count(*) FROM seen_lines HAVING count(*) < :lines;
+SELECT 'the snapshot is too old', count(*) FROM seen_lines HAVING count(*) < :lines;
 
 SELECT 'wrong rejects', array_agg(id ORDER BY id) FROM rejected
 HAVING count(*) <> :bad_rows OR count(DISTINCT id) <> :bad_rows;

@@ -65,14 +65,18 @@ BEGIN
     PERFORM pg_sleep(0.01);
 END $$;
 
--- A reader's transaction.  It holds up publishing, and must see both tables from one load.
+-- A reader's transaction.  It holds up publishing, and must see all tables at one moment.
 CREATE PROCEDURE chaos.read() LANGUAGE plpgsql AS $$
 BEGIN
-    LOCK ledger, documents IN ACCESS SHARE MODE;
-    IF EXISTS (SELECT FROM ledger) AND
-       (SELECT sum(rows) FROM ledger WHERE name = 'documents') <> (SELECT count(*) FROM documents) THEN
-        INSERT INTO chaos.audit VALUES ('documents', NULL, 'seen half published');
-    END IF;
+    LOCK ledger, documents, accounts IN ACCESS SHARE MODE;
+    INSERT INTO chaos.audit
+    SELECT name, NULL, 'read out of step with the ledger'
+    FROM (SELECT name, sum(contents) AS contents FROM ledger GROUP BY name) booked
+    JOIN (SELECT 'documents', sum(chaos.checksum(id, account, amount, body)) FROM documents
+          UNION ALL
+          SELECT 'accounts', sum(chaos.checksum(id, account, amount, body)) FROM accounts) seen (name, contents)
+        USING (name)
+    WHERE booked.contents IS DISTINCT FROM seen.contents;
     PERFORM pg_sleep(0.04);
 END $$;
 
