@@ -190,7 +190,7 @@ connect_for_snapshot(const Job *job, Oid server)
 
 	/* Behind a dead link, earlier sessions may still hold locks. */
 	source = process_connect(server);
-	if (job->epoch > 1)
+	if (job->epoch > 1 || job->failures > 1)
 		sessions_terminate(source, job->id, 0);
 	if (given != NULL)
 		foreign_check_server_usage(server, "snapshot");

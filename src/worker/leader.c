@@ -32,6 +32,7 @@
 
 #define TICK_MS 100
 #define WATCH_EVERY_MS 1000
+#define ALERT_AT_FAILURE 3
 
 PGDLLEXPORT void bulkload_leader_main(Datum argument);
 
@@ -346,6 +347,17 @@ lead(void)
 	}
 }
 
+/* Leader after leader has found no room even to record that the job has failed. */
+static void
+alert_without_writing(const ErrorData *error)
+{
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	if (me->entry->leader_failures == ALERT_AT_FAILURE)
+		shared_post_notice(MyDatabaseId, my_job_id(), "intervention_needed", error->message,
+						   "Make room on the disk.  The job then goes on by itself.", true);
+	LWLockRelease(shared->lock);
+}
+
 static void
 recover_job(ErrorData *error)
 {
@@ -356,6 +368,8 @@ recover_job(ErrorData *error)
 	/* A pooler takes the connection even if the source is down, and drops it later. */
 	if (!has_taken_over && error->sqlerrcode == ERRCODE_CONNECTION_FAILURE)
 		kind = FAULT_SOURCE_AWAY;
+	if (kind == FAULT_DISK_FULL)
+		alert_without_writing(error);
 
 	transaction_begin();
 	job = runnable(job_lock(my_job_id()));

@@ -88,6 +88,26 @@ subtest 'a full disk' => sub {
 	}
 };
 
+subtest 'an owner who has lost a right' => sub {
+	my $pair = gated_pair($source, $target, gate_at => 1000);
+
+	$pair->on_target(<<~'SQL');
+		CREATE ROLE ann LOGIN;
+		GRANT USAGE ON SCHEMA bulkload, legacy TO ann;
+		GRANT SELECT ON legacy.t, gates TO ann;
+		ALTER TABLE t OWNER TO ann;
+		CREATE USER MAPPING FOR ann SERVER old OPTIONS (user :'USER', password_required 'false');
+		SET ROLE ann;
+		SELECT bulkload_start('legacy.t');
+		SQL
+	await_gate($pair);
+	$pair->on_target('REVOKE CONNECT ON DATABASE ' . $pair->name . ' FROM PUBLIC');
+	end_processes($target, 'leader');
+	like($pair->error_of('CALL bulkload_wait(1)'), qr/ann may not connect/, 'fails the job');
+	$pair->on_target('GRANT CONNECT ON DATABASE ' . $pair->name . ' TO ann; SELECT bulkload_resume(1)');
+	ends_right($pair);
+};
+
 subtest 'too many connections' => sub {
 	$source->safe_psql('postgres', 'CREATE ROLE reader LOGIN CONNECTION LIMIT 1 IN ROLE pg_read_all_data');
 	my $pair = gated_pair($source, $target);

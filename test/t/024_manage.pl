@@ -16,13 +16,20 @@ my $target = start_target(conf => <<~'CONF');
 	bulkload.checkpoint_size = 64kB
 	CONF
 
+$target->safe_psql('postgres', 'CREATE ROLE ann LOGIN SUPERUSER');
+
 # A job on t and on u, whose target it has to create, that has read a little of t.
 sub slow_job
 {
-	my (@arguments) = @_;
+	my $mode = shift // 'copy';
 	my $pair = gated_pair($source, $target, source_sql => 'CREATE TABLE u (id int PRIMARY KEY)');
 
-	$pair->start('legacy.*', 'workers => 1', q{max_rate => '1kB'}, @arguments);
+	# Not as the owner of the staging tables, so that they get a privilege for pg_dump to find.
+	$pair->on_target(<<~"SQL");
+		CREATE USER MAPPING FOR ann SERVER old OPTIONS (user :'USER');
+		SET ROLE ann;
+		SELECT bulkload_start('legacy.*', mode => '$mode', workers => 1, max_rate => '1kB');
+		SQL
 	$pair->wait_until('SELECT rows_loaded > 0 FROM bulkload.jobs');
 	return $pair;
 }
@@ -154,7 +161,7 @@ subtest 'a table that is lost after another was applied' => sub {
 subtest 'pg_dump' => sub {
 	for my $mode (qw(copy append))
 	{
-		my $pair = slow_job("mode => '$mode'");
+		my $pair = slow_job($mode);
 		my $copy = $pair->name . '_restored';
 
 		await_draft($pair);
