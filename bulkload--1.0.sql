@@ -326,6 +326,14 @@ COMMENT ON FUNCTION bulkload.on_drop IS 'Internal: gives up loads whose source o
 CREATE EVENT TRIGGER bulkload_on_drop ON sql_drop EXECUTE FUNCTION bulkload.on_drop();
 COMMENT ON EVENT TRIGGER bulkload_on_drop IS 'Gives up loads whose source or target is dropped';
 
+CREATE FUNCTION bulkload.guard_slots()
+RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'bulkload_guard_slots';
+COMMENT ON FUNCTION bulkload.guard_slots IS 'Internal: keeps the extension while a job has a slot on its source';
+
+CREATE EVENT TRIGGER bulkload_guard_slots ON ddl_command_start WHEN TAG IN ('DROP EXTENSION')
+EXECUTE FUNCTION bulkload.guard_slots();
+COMMENT ON EVENT TRIGGER bulkload_guard_slots IS 'Keeps the extension while a job has a slot on its source';
+
 --
 -- Views
 --

@@ -131,11 +131,18 @@ bulkload_skip(PG_FUNCTION_ARGS)
 
 	job = unfinished(access_take_job(job));
 	table = find_table(job, PG_GETARG_OID(1));
-	if (table->step >= STEP_FINISHING)
+	if (job->phase == PHASE_FOLLOWING)
+	{
+		/* It keeps the rows that it has. */
+		table->step = STEP_SKIPPED;
+		table_save(table);
+	}
+	else if (table->step < STEP_FINISHING)
+		control_remove_table(job, table, STEP_SKIPPED, NULL);
+	else
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("%s is already loaded", table_target_name(table)),
 				errhint("Let the job finish."));
-	control_remove_table(job, table, STEP_SKIPPED, NULL);
 	control_drop_abandoned();
 	event_insert(job->id, "table_skipped",
 				 psprintf("%s is skipped", table_target_name(table)), NULL);

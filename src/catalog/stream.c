@@ -49,6 +49,26 @@ stream_get(int64 job_id)
 	return stream;
 }
 
+/* Any one that follows or is going to; else 0. */
+int64
+stream_unfinished_job(void)
+{
+	Row *row =
+		catalog_row("SELECT job_id FROM bulkload.stream JOIN bulkload.job USING (job_id)"
+					" WHERE state <> ALL ($1::text[]) ORDER BY job_id LIMIT 1",
+					arg_text("{complete,cancelled}"));
+
+	return row ? row_int(row, "job_id") : 0;
+}
+
+/* Wait for any transaction that has stored a position to end. */
+void
+stream_await_writers(int64 job_id)
+{
+	catalog_query("SELECT FROM bulkload.stream WHERE job_id = $1 FOR UPDATE",
+				  arg_int(job_id));
+}
+
 /* For a new slot. */
 void
 stream_restart(const Stream *stream)
