@@ -64,8 +64,8 @@ process_utility(PlannedStmt *plan, const char *text, bool read_only,
 		if ((vacuum->rels = without_work_tables(vacuum->rels)) == NIL)
 			return;
 	}
-	(next_hook ? next_hook : standard_ProcessUtility)(plan, text, read_only, context, params,
-													  environment, receiver, completion);
+	(next_hook ? next_hook : standard_ProcessUtility)(
+		plan, text, read_only, context, params, environment, receiver, completion);
 }
 
 void

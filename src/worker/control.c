@@ -55,7 +55,8 @@ disk_of(const ErrorData *error)
 	const char *link = strstr(error->message, "pg_tblspc/");
 	struct statvfs disk;
 
-	if (statvfs(link ? psprintf("pg_tblspc/%u", atooid(link + strlen("pg_tblspc/"))) : "base",
+	if (statvfs(link ? psprintf("pg_tblspc/%u", atooid(link + strlen("pg_tblspc/"))) :
+					   "base",
 				&disk) != 0)
 		memset(&disk, 0, sizeof(disk));
 	return disk;
@@ -92,7 +93,8 @@ control_fail(Job *job, const ErrorData *error)
 	char *detail = control_describe_error(error);
 
 	task_release_running(job->id);
-	job->free_space = fault_kind(error) == FAULT_DISK_FULL ? free_space(disk_of(error)) : -1;
+	job->free_space =
+		fault_kind(error) == FAULT_DISK_FULL ? free_space(disk_of(error)) : -1;
 	job_save(job);
 	job_set_state(job, JOB_FAILED, error);
 	event_insert(job->id, "job_failed", error->message, detail);

@@ -353,8 +353,9 @@ alert_without_writing(const ErrorData *error)
 {
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 	if (me->entry->leader_failures == ALERT_AT_FAILURE)
-		shared_post_notice(MyDatabaseId, my_job_id(), "intervention_needed", error->message,
-						   "Make room on the disk.  The job then goes on by itself.", true);
+		shared_post_notice(
+			MyDatabaseId, my_job_id(), "intervention_needed", error->message,
+			"Make room on the disk.  The job then goes on by itself.", true);
 	LWLockRelease(shared->lock);
 }
 

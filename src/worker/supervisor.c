@@ -52,7 +52,8 @@ list_databases(void)
 	catalog = table_open(DatabaseRelationId, AccessShareLock);
 	scan = table_beginscan_catalog(catalog, 0, NULL);
 	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
-		if (((Form_pg_database) GETSTRUCT(tuple))->datconnlimit != DATCONNLIMIT_INVALID_DB)
+		if (((Form_pg_database) GETSTRUCT(tuple))->datconnlimit !=
+			DATCONNLIMIT_INVALID_DB)
 			databases = lappend(databases, GETSTRUCT(heap_copytuple(tuple)));
 	table_endscan(scan);
 	table_close(catalog, AccessShareLock);
@@ -83,7 +84,8 @@ find_database(Oid oid)
 	return NULL;
 }
 
-/* It is gone or takes no connections.  Should it take them again, the clerk goes there. */
+/* It is gone or takes no connections.  Should it take them again, the clerk goes there.
+ */
 static void
 put_database_aside(Oid database, Form_pg_database form, TimestampTz now)
 {

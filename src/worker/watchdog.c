@@ -124,7 +124,8 @@ make_way_for(int pid)
 
 	foreach_process (process)
 		for (int i = 0; i < count; i++)
-			if (process->role == ROLE_WORKER && process->can_yield && !process->must_yield &&
+			if (process->role == ROLE_WORKER && process->can_yield &&
+				!process->must_yield &&
 				process->pid == ((int32 *) ARR_DATA_PTR(blockers))[i])
 			{
 				process->must_yield = true;
