@@ -47,6 +47,8 @@ extern void _PG_init(void);
 #define ExecGetRootToChildMap(info, estate) ((info)->ri_RootToPartitionMap)
 #define EvalPlanQualInit(state, estate, plan, marks, param, relations)                   \
 	EvalPlanQualInit(state, estate, plan, marks, param)
+#define RelationSetNewRelfilenumber(rel, persistence)                                    \
+	RelationSetNewRelfilenode(rel, persistence)
 #define object_ownercheck(catalog, relid, role) pg_class_ownercheck(relid, role)
 
 static inline AclResult
@@ -94,6 +96,9 @@ executor_state_for(Relation rel)
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #define merge_clause_is_by_source(clause) ((void) (clause), false)
 #define AmBackgroundWorkerProcess() IsBackgroundWorker
+#define reindex_relation(statement, relid, flags, params)                                \
+	reindex_relation(relid, flags, params)
+#define index_insert_cleanup(index, info) ((void) 0)
 #define vxid_proc_pid(vxid) backend_id_pid((vxid).backendId)
 
 #include "storage/sinvaladt.h"
@@ -148,12 +153,16 @@ vxid_proc_pid(VirtualTransactionId vxid)
 #if PG_VERSION_NUM < 180000
 
 #define ExecutorRun(query, direction, count) ExecutorRun(query, direction, count, true)
+#define ATTRIBUTE_GENERATED_VIRTUAL 'v'
+#define build_generation_expression(rel, attnum) build_column_default(rel, attnum)
 #define ri_CheckConstraintExprs ri_ConstraintExprs
 #define expand_generated_columns_in_expr(expression, rel, varno) (expression)
 #define index_beginscan(heap, index, snapshot, instrument, keys, orderings)              \
 	index_beginscan(heap, index, snapshot, keys, orderings)
 #define pg_noreturn pg_attribute_noreturn()
 #define swap_frozen_counts(a, b) ((void) 0)
+#define column_is_never_null(rel, index) (TupleDescAttr((rel)->rd_att, index)->attnotnull)
+#define INDEX_CONSTR_CREATE_WITHOUT_OVERLAPS 0
 
 static inline TupleDesc
 CreateTupleDescTruncatedCopy(TupleDesc desc, int count)
@@ -167,6 +176,8 @@ CreateTupleDescTruncatedCopy(TupleDesc desc, int count)
 #else
 
 #define swap_frozen_counts(a, b) SWAP(int32, (a)->relallfrozen, (b)->relallfrozen)
+#define column_is_never_null(rel, index)                                                 \
+	(TupleDescCompactAttr((rel)->rd_att, index)->attnullability == ATTNULLABLE_VALID)
 
 #endif
 

@@ -284,7 +284,8 @@ sql_next(QueryDesc *query)
 void
 sql_end(QueryDesc *query)
 {
-	ExecutorFinish(query);
+	if (!(query->estate->es_top_eflags & EXEC_FLAG_EXPLAIN_ONLY))
+		ExecutorFinish(query);
 	ExecutorEnd(query);
 	FreeQueryDesc(query);
 	PopActiveSnapshot();
@@ -367,6 +368,8 @@ scope_enter_portable(void)
 	scope_set("DateStyle", "ISO");
 	scope_set("IntervalStyle", "postgres");
 	scope_set("extra_float_digits", "3");
+	scope_set("standard_conforming_strings", "on");
+	scope_set("array_nulls", "on");
 	return scope;
 }
 

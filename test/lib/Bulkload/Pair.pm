@@ -139,7 +139,7 @@ sub same_rows_ok
 	my ($self, $table, $test_name) = @_;
 	my $digest = <<~"SQL";
 		SET client_encoding = 'UTF8'; SET DateStyle = 'ISO'; SET IntervalStyle = 'postgres';
-		SET TimeZone = 'UTC'; SET extra_float_digits = 3; SET bytea_output = 'hex';
+		SET TimeZone = 'GMT'; SET extra_float_digits = 3; SET bytea_output = 'hex';
 		SELECT count(*), sum(('x' || left(md5(convert_to(ROW(r.*)::text, 'UTF8')), 16))::bit(64)::bigint)
 		FROM $table AS r
 		SQL
