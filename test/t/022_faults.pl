@@ -133,6 +133,20 @@ subtest 'DDL that queues on the source' => sub {
 	is(count_events($pair, $_), 1, "$_ is on record") for qw(source_locked table_replanned);
 };
 
+# Lets a client log in, as a pooler would, and hangs up at its first query.
+sub act_as_pooler
+{
+	my ($listener) = @_;
+	my $client = $listener->accept or return 0;
+	my $version = "server_version\00015.0\0";
+
+	# Eight bytes are a request for encryption.
+	syswrite $client, 'N' while sysread($client, my $startup, 1000) == 8;
+	syswrite $client, pack 'aNN aNa* aNa', 'R', 8, 0, 'S', 4 + length $version, $version, 'Z', 5, 'I';
+	sysread $client, my $query, 1;
+	return $query eq 'Q';
+}
+
 subtest 'a source that is away' => sub {
 	my $pair = gated_pair($source, $target, gate_at => 1000);
 	my $port = $source->port;
@@ -142,13 +156,13 @@ subtest 'a source that is away' => sub {
 	$source->stop('immediate');
 	await_event($pair, 'source_away');
 
-	# Meanwhile something else takes the calls, more of them than max_attempts.
+	# Meanwhile a pooler takes the calls, more of them than max_attempts.
 	my $listener = IO::Socket::INET->new(
 		LocalAddr => "127.0.0.1:$port",
 		Listen => 1,
 		ReuseAddr => 1,
 		Timeout => $PostgreSQL::Test::Utils::timeout_default);
-	ok($listener->accept, "is tried again ($_)") for 1 .. 4;
+	ok(act_as_pooler($listener), "is tried again ($_)") for 1 .. 4;
 	close $listener;
 	$source->start;
 	ends_right($pair);

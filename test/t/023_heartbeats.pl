@@ -105,7 +105,9 @@ sub check_hangs
 	}
 
 	await_event($stopped, 'intervention_needed');
-	await_event($stopped, 'retry');
+	ok( $source->poll_query_until(
+			'postgres', "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name ~ 'worker $worker '"),
+		'the leader ends the session of a hung worker');
 	$stopped->on_target('SELECT bulkload_cancel(1)');
 	ok(kill(0, $worker), 'a process that will not die is left alive, and does not hold up a cancel');
 	kill 'CONT', $worker;
