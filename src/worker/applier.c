@@ -47,11 +47,13 @@ typedef struct Claim
 	Replay *replay; /* of the latest try */
 } Claim;
 
+/* Read without a lock, so only a hint. */
 static bool
 waits_for_lock(int pid)
 {
 	PGPROC *proc = BackendPidGetProc(pid);
-	TimestampTz since = proc ? (TimestampTz) pg_atomic_read_u64(&proc->waitStart) : 0;
+	TimestampTz since =
+		proc && proc->waitLock ? (TimestampTz) pg_atomic_read_u64(&proc->waitStart) : 0;
 
 	return since != 0 &&
 		   TimestampDifferenceExceeds(since, GetCurrentTimestamp(), GIVE_WAY_AFTER_MS);

@@ -266,6 +266,7 @@ start_stream(void)
 	LWLockRelease(shared->lock);
 	transaction_begin();
 	job = leader_check_in();
+	stream_await_writers(job->id);
 	transaction_next();
 
 	stream = stream_get(job->id);
