@@ -9,12 +9,12 @@
 #include "postgres.h"
 
 #include "access/tupconvert.h"
-#include "executor/execPartition.h"
 #include "executor/nodeModifyTable.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 
 #include "compat.h"
+#include "target/router.h"
 #include "target/shaper.h"
 #include "util/sql.h"
 
@@ -36,9 +36,7 @@ struct Shaper
 	Relation target;
 	Oid role;
 	ResultRelInfo *root;
-	ModifyTableState *modify;
-	PartitionTupleRouting *routing;
-	ResourceOwner resources;
+	Router *router;
 };
 
 static int
@@ -95,15 +93,7 @@ prepare_target(Shaper *shaper, Relation target)
 			shaper->not_null[i / 8] |= 1 << (i % 8);
 
 	if (target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-	{
-		shaper->modify = makeNode(ModifyTableState);
-		shaper->modify->ps.state = shaper->estate;
-		shaper->modify->operation = CMD_INSERT;
-		shaper->modify->mt_nrels = 1;
-		shaper->modify->resultRelInfo = shaper->root;
-		shaper->modify->rootResultRelInfo = shaper->root;
-		shaper->routing = ExecSetupPartitionTupleRouting(shaper->estate, target);
-	}
+		shaper->router = router_begin(target, shaper->estate);
 }
 
 /*
@@ -119,7 +109,6 @@ shaper_begin(const RowRecipe *recipe, Relation target)
 	shaper->recipe = recipe;
 	shaper->target = target;
 	shaper->role = target ? target->rd_rel->relowner : GetUserId();
-	shaper->resources = CurrentResourceOwner;
 	shaper->estate = target ? executor_state_for(target) : CreateExecutorState();
 	shaper->input =
 		ExecInitExtraTupleSlot(shaper->estate, recipe->input, &TTSOpsHeapTuple);
@@ -158,8 +147,10 @@ shaper_has_side_effects(const Shaper *shaper)
 	return false;
 }
 
-/* Have ExecConstraints() pass over NOT VALID constraints, which the source's rows may
- * break. */
+/*
+ * Have ExecConstraints() pass over NOT VALID constraints, which the source's rows
+ * may break.
+ */
 void
 spare_unvalidated_checks(ResultRelInfo *info, EState *estate)
 {
@@ -217,27 +208,40 @@ compute_values(Shaper *shaper, ExprContext *context)
 static ResultRelInfo *
 route(Shaper *shaper, TupleTableSlot **slot)
 {
-	ResourceOwner resources = CurrentResourceOwner;
-	ResultRelInfo *leaf;
-	TupleConversionMap *map;
+	ResultRelInfo *leaf = router_find(shaper->router, *slot);
+	TupleConversionMap *map = ExecGetRootToChildMap(leaf, shaper->estate);
 
-	/* Partitions stay open, even if this row's subtransaction is rolled back. */
-	CurrentResourceOwner = shaper->resources;
-	leaf = ExecFindPartition(shaper->modify, shaper->root, shaper->routing, *slot,
-							 shaper->estate);
-	CurrentResourceOwner = resources;
-
-	map = ExecGetRootToChildMap(leaf, shaper->estate);
 	if (map != NULL)
 		*slot = execute_attr_map_slot(map->attrMap, *slot, leaf->ri_PartitionTupleSlot);
 	return leaf;
+}
+
+/* ExecConstraints() would refuse a NULL under a NOT VALID not-null constraint too. */
+static bool
+breaks_only_unvalidated(ResultRelInfo *info, TupleTableSlot *slot, ExprContext *context)
+{
+	Relation rel = info->ri_RelationDesc;
+	bool breaks = false;
+
+	for (int i = 0; i < rel->rd_att->natts; i++)
+		if (slot->tts_isnull[i] && TupleDescAttr(rel->rd_att, i)->attnotnull)
+		{
+			if (column_is_never_null(rel, i))
+				return false;
+			breaks = true;
+		}
+
+	context->ecxt_scantuple = slot;
+	for (int i = 0; breaks && i < rel->rd_att->constr->num_check; i++)
+		breaks = ExecCheck(info->ri_CheckConstraintExprs[i], context);
+	return breaks;
 }
 
 /* Returns whether the row is still the same. */
 static bool
 conform(Shaper *shaper, TupleTableSlot **slot, Relation *leaf)
 {
-	ResultRelInfo *info = shaper->routing ? route(shaper, slot) : shaper->root;
+	ResultRelInfo *info = shaper->router ? route(shaper, slot) : shaper->root;
 	const TupleConstr *constraints = info->ri_RelationDesc->rd_att->constr;
 	bool generates = constraints != NULL && constraints->has_generated_stored;
 
@@ -248,9 +252,11 @@ conform(Shaper *shaper, TupleTableSlot **slot, Relation *leaf)
 	if (constraints != NULL)
 	{
 		spare_unvalidated_checks(info, shaper->estate);
-		ExecConstraints(info, *slot, shaper->estate);
+		slot_getallattrs(*slot);
+		if (!breaks_only_unvalidated(info, *slot, GetPerTupleExprContext(shaper->estate)))
+			ExecConstraints(info, *slot, shaper->estate);
 	}
-	if (shaper->routing == NULL && (*leaf)->rd_rel->relispartition)
+	if (shaper->router == NULL && (*leaf)->rd_rel->relispartition)
 		ExecPartitionCheck(info, *slot, shaper->estate, true);
 	return *slot == shaper->output && !generates;
 }
@@ -313,7 +319,7 @@ void
 shaper_end(Shaper *shaper)
 {
 	ExecResetTupleTable(shaper->estate->es_tupleTable, false);
-	if (shaper->routing != NULL)
-		ExecCleanupTupleRouting(shaper->modify, shaper->routing);
+	if (shaper->router != NULL)
+		router_end(shaper->router);
 	FreeExecutorState(shaper->estate);
 }

@@ -122,6 +122,10 @@ work_table_create_staging(TupleDesc desc, Oid tablespace, const char *name)
 
 	sql_command(psprintf("GRANT SELECT ON %s TO %s", relation_name(relid), reader));
 	scope_leave(scope);
+
+	/* pg_dump would take the GRANT along without the table, and no restore would work. */
+	CommandCounterIncrement();
+	recordExtObjInitPriv(relid, RelationRelationId);
 	return relid;
 }
 
