@@ -32,14 +32,6 @@
 #include "util/progress.h"
 #include "util/sql.h"
 
-#if PG_VERSION_NUM < 160000 && !defined(RelationSetNewRelfilenumber)
-#define RelationSetNewRelfilenumber RelationSetNewRelfilenode
-#endif
-#if PG_VERSION_NUM < 170000 && !defined(reindex_relation)
-#define reindex_relation(statement, relid, flags, params)                                \
-	reindex_relation(relid, flags, params)
-#endif
-
 typedef struct Refill
 {
 	Relation rel;

@@ -21,10 +21,6 @@
 #include "util/progress.h"
 #include "util/sql.h"
 
-#if PG_VERSION_NUM < 170000 && !defined(index_insert_cleanup)
-#define index_insert_cleanup(index, info) ((void) 0)
-#endif
-
 static bool
 keys_conflict(Relation index, IndexTuple left, IndexTuple right)
 {
