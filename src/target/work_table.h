@@ -38,7 +38,7 @@ extern bool ordered_index_build(Relation work, Relation index, const List *exten
 
 /* weed.c */
 extern void weed_unindexable(Relation work, Relation index, const char *name,
- BadRowSink *sink);
+							 BadRowSink *sink);
 extern void weed_conflicts(Relation work, Relation index, const char *name,
 						   BadRowSink *sink);
 
