@@ -279,10 +279,13 @@ pin_settings(const Source *source, const char *command, int lock_timeout_ms)
 void
 source_pin_session(Source *source)
 {
-	source_query(
-		source,
+	char *rest =
 		psprintf("%s; SET wal_sender_timeout = 0%s", pin_settings(source, "SET", 0),
-				 source->version >= 140000 ? "; SET idle_session_timeout = 0" : ""));
+				 source->version >= 140000 ? "; SET idle_session_timeout = 0" : "");
+
+	/* Early releases up to 14 take one statement at a time in a replication session. */
+	while (rest != NULL)
+		source_query(source, strsep(&rest, source->version < 150000 ? ";" : ""));
 }
 
 /* Like source_query(), but in a transaction of its own if the session has none. */

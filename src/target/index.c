@@ -67,16 +67,17 @@ create_twin(Relation work, Relation original)
 		class_options[i] = get_attoptions(original_id, (int16) (i + 1));
 	}
 
-	/* An exclusion index finds its operators in a constraint. */
-	return index_create(work, twin_name(RelationGetRelid(work), original_id), InvalidOid,
-						InvalidOid, InvalidOid, InvalidOid, info, columns,
-						original->rd_rel->relam, original->rd_rel->reltablespace,
-						original->rd_indcollation,
-						((oidvector *) DatumGetPointer(classes))->values, class_options,
-						original->rd_indoption, NULL, isnull ? (Datum) 0 : options,
-						INDEX_CREATE_SKIP_BUILD |
-							(info->ii_ExclusionOps ? INDEX_CREATE_ADD_CONSTRAINT : 0),
-						0, false, true, NULL);
+	/* An exclusion index finds its operators in a constraint; a unique one is temporal.
+	 */
+	return index_create(
+		work, twin_name(RelationGetRelid(work), original_id), InvalidOid, InvalidOid,
+		InvalidOid, InvalidOid, info, columns, original->rd_rel->relam,
+		original->rd_rel->reltablespace, original->rd_indcollation,
+		((oidvector *) DatumGetPointer(classes))->values, class_options,
+		original->rd_indoption, NULL, isnull ? (Datum) 0 : options,
+		INDEX_CREATE_SKIP_BUILD |
+			(info->ii_ExclusionOps ? INDEX_CREATE_ADD_CONSTRAINT : 0),
+		info->ii_Unique ? INDEX_CONSTR_CREATE_WITHOUT_OVERLAPS : 0, false, true, NULL);
 }
 
 /* The target is let go of before the long part, so that nobody queues behind us. */
