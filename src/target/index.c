@@ -33,6 +33,7 @@ typedef struct Build
 	Oid original;
 	bool enforce;		 /* fail at a conflict, rather than leave it to be weeded out */
 	const List *extents; /* to try to go without a sort, or NIL */
+	bool empty;	  /* leave it to be filled row by row */
 	Oid twin;
 } Build;
 
@@ -108,6 +109,8 @@ build_twin(void *argument)
 		info->ii_Unique = false;
 		info->ii_ExclusionOps = NULL;
 	}
+	if (build->empty)
+		info->ii_Predicate = list_make1(makeBoolConst(false, false));
 
 	/* Users' code stays in this process, where the supervisor would see it hang. */
 	pgstat_progress_start_command(PROGRESS_COMMAND_CREATE_INDEX, build->leaf);
@@ -152,8 +155,7 @@ work_index_build(Oid work_id, Oid leaf, Oid target_index, const List *extents,
 		error = attempt_call(build_twin, &build);
 	if (error == NULL)
 		return;
-	if (!sink->tolerant || (error->sqlerrcode != ERRCODE_UNIQUE_VIOLATION &&
-							error->sqlerrcode != ERRCODE_EXCLUSION_VIOLATION))
+	if (!sink->tolerant || !fault_blames_row(error))
 	{
 		if (name != NULL)
 			error->message =
@@ -164,8 +166,12 @@ work_index_build(Oid work_id, Oid leaf, Oid target_index, const List *extents,
 	/* Deleting rows cannot go along with other builds. */
 	work = table_open(work_id, ExclusiveLock);
 	build.enforce = false;
-	build_twin(&build);
+	build.empty = bad_row_error(attempt_call(build_twin, &build)) != NULL;
+	if (build.empty)
+		build_twin(&build);
 	index = index_open(build.twin, NoLock);
+	if (build.empty)
+		weed_unindexable(work, index, name, sink);
 	weed_conflicts(work, index, name, sink);
 	index_close(index, NoLock);
 	table_close(work, NoLock);
