@@ -56,11 +56,8 @@ sub follows_ok
 {
 	my ($name, $sql, @tables) = @_;
 
-	$pair->on_source($sql);
-	await_caught_up($pair, $job);
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	$pair->same_rows_ok($_, "$name: $_") for @tables;
-	return;
+	return followed_ok($pair, $job, $name, $sql, @tables);
 }
 
 follows_ok('inserts, updates and deletes', <<~'SQL', qw(item note audit));

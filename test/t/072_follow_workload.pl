@@ -116,7 +116,6 @@ sub in_background
 
 sub start_reader { return in_background('psql', '-Xc', 'CALL watch()', $target->connstr($pair->name)) }
 
-# The writers are stopped by the source's crash, if they last that long.
 sub start_writers
 {
 	my $uri = $source->connstr($pair->name);
@@ -131,7 +130,7 @@ sub end_one
 {
 	my ($role) = @_;
 	return $pair->wait_until(
-		"SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM bulkload.workers WHERE role = '$role' LIMIT 1) w");
+		"SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM bulkload.workers WHERE role = '$role' AND activity <> 'idle' LIMIT 1) w");
 }
 
 my @writers = start_writers();
@@ -140,29 +139,36 @@ my $reader = start_reader();
 $_->finish for @writers;
 await_caught_up($pair, $job);
 
-# A backlog builds up behind a lock. When that goes, all the appliers are at work at once.
+# A backlog builds up behind a lock, so that several appliers have batches. One function is
+# called just before the lock goes, the other just after.
 sub with_backlog
 {
-	my ($name, $fault) = @_;
+	my ($name, %when) = @_;
 	my $blocker = $target->background_psql($pair->name);
 
 	$blocker->query_safe('BEGIN; SELECT FROM total FOR UPDATE');
 	$_->finish for start_writers();
 	$pair->wait_until(q{SELECT count(*) > 1 FROM bulkload.workers WHERE role = 'applier' AND activity <> 'idle'});
+	$when{before}->() if $when{before};
 	$blocker->quit;
-	$fault->();
+	$when{after}->() if $when{after};
 	await_caught_up($pair, $job);
 	$pair->same_rows_ok('member', "several appliers, and $name");
 	return;
 }
 
-with_backlog('no fault', sub { });
+with_backlog(
+	'each commits changes',
+	after => sub {
+		$pair->wait_until(q{SELECT count(*) > 1 FROM bulkload.workers WHERE role = 'applier' AND rows_loaded > 0});
+	});
 is($pair->on_target(q{SELECT count(*) FROM bulkload.events WHERE kind = 'retry'}), 0, 'conflicts cost no new start');
-with_backlog('one is terminated', sub { end_one('applier') });
-with_backlog('the leader is terminated', sub { end_one('leader') });
+with_backlog('one is terminated', before => sub { end_one('applier') });
+is($pair->on_target(q{SELECT count(*) FROM bulkload.events WHERE message ~ '^applier .* ended'}), 1, 'which is recorded');
+with_backlog('the leader is terminated', before => sub { end_one('leader') });
 with_backlog(
 	'the target crashes',
-	sub {
+	after => sub {
 		$target->stop('immediate');
 		$reader->finish;
 		$target->start;

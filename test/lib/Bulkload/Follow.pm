@@ -9,7 +9,7 @@ use Carp qw(croak);
 use Exporter 'import';
 use Test::More;
 
-our @EXPORT = qw(await_caught_up nothing_left_ok);
+our @EXPORT = qw(await_caught_up followed_ok nothing_left_ok);
 
 # Waits until all that the source has committed is applied. Dies if the job fails.
 sub await_caught_up
@@ -21,6 +21,18 @@ sub await_caught_up
 	$pair->wait_until("SELECT applied_lsn >= '$lsn' OR state = 'failed' $from");
 	my $error = $pair->on_target("SELECT error $from");
 	croak "job $job failed: $error" if $error;
+	return;
+}
+
+# A test for each table: after some SQL on the source, the target has the same rows.
+sub followed_ok
+{
+	my ($pair, $job, $name, $sql, @tables) = @_;
+
+	$pair->on_source($sql);
+	await_caught_up($pair, $job);
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	$pair->same_rows_ok($_, "$name: $_") for @tables;
 	return;
 }
 
