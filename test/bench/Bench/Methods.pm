@@ -42,6 +42,7 @@ our %METHODS = (
 	on_conflict => { before => \&_prepare_fdw, run => \&_on_conflict },
 	staging => { run => \&_staging },
 	pgloader => { before => \&_prepare_pgloader, run => \&_pgloader },
+	subscription => {},    # Bench::FollowCases has its steps
 	scan => { before => \&_prepare_fdw, run => \&_scan, discards => 1 },
 );
 

@@ -16,6 +16,7 @@ use warnings;
 use Exporter 'import';
 
 use Bench::Data;
+use Bench::FollowCases;
 use Bench::LiveCases;
 use Bench::MariaDBCases;
 use Bench::Measure;
@@ -124,6 +125,19 @@ our @SUITES = (
 		title => 'Setting aside rows that fail a CHECK',
 		methods => [qw(stock)],
 		cases => \&bad_row_cases,
+	},
+	{
+		name => 'follow',
+		title => "Draining a backlog: pgbench's transactions, and single updates of a table with five indexes",
+		methods => [qw(stock subscription)],
+		cases => \&backlog_cases,
+	},
+	{
+		name => 'follow',
+		title => 'The greatest lag under a steady rate of pgbench transactions',
+		methods => [qw(stock subscription)],
+		cases => \&lag_cases,
+		unit => 'ms',
 	},
 	{
 		name => 'mariadb',
