@@ -168,3 +168,20 @@ leaves_range(const RemoteTable *remote, const List *leaves)
 	return range_of(root->name,
 					parts ? psprintf("(%s)", names_join(parts, " OR ")) : "false");
 }
+
+/*
+ * Without tableoid, a query through the root cannot leave out a partition that is
+ * attached during the load.  This condition fails it then; NULL if none is needed.
+ */
+const char *
+leaves_guard(const RemoteTable *remote)
+{
+	const RemoteRelation *root = remote_root(remote);
+
+	if (root->readable || root->kind != RELKIND_PARTITIONED_TABLE)
+		return NULL;
+	return psprintf("(SELECT CASE count(*) WHEN %d THEN 'true'"
+					" ELSE 'its partitions have changed during the load' END::boolean"
+					" FROM pg_partition_tree(%u))",
+					list_length(remote->relations), root->oid);
+}

@@ -47,6 +47,7 @@ extern RemoteRelation *leaf_top_partition(const RemoteTable *remote,
 										  RemoteRelation *leaf);
 extern bool leaf_is_read_alone(const RemoteTable *remote, const RemoteRelation *leaf);
 extern Range leaf_range(const RemoteTable *remote, const RemoteRelation *leaf);
+extern const char *leaves_guard(const RemoteTable *remote);
 extern Range leaves_range(const RemoteTable *remote, const List *leaves);
 
 typedef struct KeyColumn

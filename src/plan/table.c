@@ -297,6 +297,9 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	if (json_bool(job->arguments, "follow"))
 		follow_plan_table(job, table, splitter.source, remote);
 
+	if (origin != NULL)
+		splitter.scope = condition_and(splitter.scope, leaves_guard(remote));
+
 	table->step = STEP_PREPARING;
 	table->split = splitter.split;
 	table->bytes = splitter.bytes;

@@ -127,4 +127,25 @@ like($pair->load_error('legacy.t', $snapshot, q{mode => 'replace'}), qr/must sta
 like($pair->load_error('legacy.t', q{snapshot => 'x''y'}, q{mode => 'replace'}),
 	qr/invalid snapshot identifier: "x'y"/, 'so is a malformed one');
 
+# Column grants hide tableoid, so a partition that joins mid-load cannot be left out.
+$pair = Bulkload::Pair->new($pair->source, $pair->target, source_sql => <<~'SQL');
+	CREATE TABLE q (id int PRIMARY KEY) PARTITION BY RANGE (id);
+	CREATE TABLE q_low PARTITION OF q FOR VALUES FROM (0) TO (5000);
+	CREATE TABLE q_more PARTITION OF q FOR VALUES FROM (5000) TO (6000);
+	CREATE TABLE q_late (id int PRIMARY KEY);
+	INSERT INTO q SELECT generate_series(1, 4000);
+	INSERT INTO q_late VALUES (9000);
+	CREATE ROLE column_reader LOGIN;
+	GRANT SELECT (id) ON q TO column_reader;
+	SQL
+$pair->on_target(q{ALTER USER MAPPING FOR CURRENT_USER SERVER old OPTIONS (SET user 'column_reader')});
+$job = $pair->start('legacy.q', 'segment_rows => 500', 'workers => 1', q{max_rate => '4kB'});
+$pair->wait_until("SELECT rows_loaded > 0 FROM bulkload.jobs WHERE job_id = $job");
+$pair->on_source('ALTER TABLE q ATTACH PARTITION q_late FOR VALUES FROM (6000) TO (10000)');
+$pair->on_target("SELECT bulkload_alter($job, max_rate => '0')");
+like($pair->error_of("CALL bulkload_wait($job)"), qr/partitions have changed/, 'the job fails instead');
+$pair->on_target("SELECT bulkload_resume($job)");
+$pair->on_target("CALL bulkload_wait($job)");
+$pair->same_rows_ok('q', 'and resumes with the new partition');
+
 done_testing();
