@@ -51,6 +51,10 @@ sender_begin(const char *compression)
 		sender->codec = CODEC_LZ4;
 	else if (strcmp(compression, "zstd") == 0)
 		sender->codec = CODEC_ZSTD;
+	else if (strcmp(compression, "none") != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("unknown compression \"%s\"", compression),
+				errhint("Use auto, none, lz4 or zstd."));
 	sender->since = GetCurrentTimestamp();
 	initStringInfo(&sender->block);
 	initStringInfo(&sender->compressed);
@@ -58,7 +62,9 @@ sender_begin(const char *compression)
 	return sender;
 }
 
-/* Compress harder while most of the time goes into a slow link, and less once it idles.
+/*
+ * Compress harder while most of the time goes into a slow link, and less once it
+ * idles.  A target that stalls looks like a slow link, but only for a moment.
  */
 static void
 judge_link(BlockSender *sender, TimestampTz now)
@@ -71,7 +77,8 @@ judge_link(BlockSender *sender, TimestampTz now)
 		sender->codec = sender->sent < elapsed * ZSTD_BELOW ? CODEC_ZSTD :
 						sender->sent < elapsed * LZ4_BELOW	? CODEC_LZ4 :
 															  CODEC_NONE;
-	else if (sender->sent > elapsed * LZ4_BELOW && sender->codec != CODEC_NONE)
+	else if (sender->codec != CODEC_NONE &&
+			 (sender->blocked_us < elapsed / 4 || sender->sent > elapsed * LZ4_BELOW))
 		sender->codec--;
 	learned_codec = sender->codec;
 	sender->since = now;

@@ -7,12 +7,15 @@
  * header needs a null bitmap is known only at the end, so the data starts at a
  * fixed offset and the header is put in front of it last.
  *
- * Typmods are not applied, since the fields have the source's own types.
+ * Typmods are not applied, since the fields have the source's own types.  That
+ * aside, a value is stored only if its receive function would make the same bytes
+ * of it, which test/fuzz checks.
  */
 #include "postgres.h"
 
 #include "access/htup_details.h"
 #include "mb/pg_wchar.h"
+#include "utils/date.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 #include "utils/uuid.h"
@@ -30,6 +33,9 @@ typedef enum Method
 	DECODE_2_BYTES,
 	DECODE_4_BYTES,
 	DECODE_8_BYTES,
+	DECODE_DATE,
+	DECODE_TIME,
+	DECODE_TIMESTAMP,
 	DECODE_UUID,
 	DECODE_INTERVAL,
 	DECODE_TEXT,
@@ -85,16 +91,19 @@ method_for(Oid type)
 			return DECODE_2_BYTES;
 		case INT4OID:
 		case FLOAT4OID:
-		case DATEOID:
 		case OIDOID:
 			return DECODE_4_BYTES;
 		case INT8OID:
 		case FLOAT8OID:
 		case MONEYOID:
+			return DECODE_8_BYTES;
+		case DATEOID:
+			return DECODE_DATE;
 		case TIMEOID:
+			return DECODE_TIME;
 		case TIMESTAMPOID:
 		case TIMESTAMPTZOID:
-			return DECODE_8_BYTES;
+			return DECODE_TIMESTAMP;
 		case UUIDOID:
 			return DECODE_UUID;
 		case INTERVALOID:
@@ -102,7 +111,6 @@ method_for(Oid type)
 		case TEXTOID:
 		case VARCHAROID:
 		case BPCHAROID:
-		case JSONOID:
 			return DECODE_TEXT;
 		case BYTEAOID:
 			return DECODE_BYTEA;
@@ -162,6 +170,22 @@ align(char *out, Size alignment)
 {
 	memset(out, 0, sizeof(uint64));
 	return (char *) TYPEALIGN(alignment, out);
+}
+
+static inline char *
+put_4_bytes(char *out, const char *data)
+{
+	out = align(out, ALIGNOF_INT);
+	*(uint32 *) out = read_uint32(data);
+	return out + 4;
+}
+
+static inline char *
+put_8_bytes(char *out, const char *data)
+{
+	out = align(out, ALIGNOF_DOUBLE);
+	*(uint64 *) out = read_uint64(data);
+	return out + 8;
 }
 
 /* Write the header of a varlena; returns where its payload goes. */
@@ -298,17 +322,21 @@ put_field(Decoder *decoder, const Field *field, char *out, const char *data, int
 			*(uint16 *) out = read_uint16(data);
 			return out + 2;
 		case DECODE_4_BYTES:
-			if (length != 4)
-				return NULL;
-			out = align(out, ALIGNOF_INT);
-			*(uint32 *) out = read_uint32(data);
-			return out + 4;
+			return length == 4 ? put_4_bytes(out, data) : NULL;
 		case DECODE_8_BYTES:
-			if (length != 8)
+			return length == 8 ? put_8_bytes(out, data) : NULL;
+		case DECODE_DATE:
+			if (length != 4 || !IS_VALID_DATE((DateADT) read_uint32(data)))
 				return NULL;
-			out = align(out, ALIGNOF_DOUBLE);
-			*(uint64 *) out = read_uint64(data);
-			return out + 8;
+			return put_4_bytes(out, data);
+		case DECODE_TIME:
+			if (length != 8 || read_uint64(data) > USECS_PER_DAY)
+				return NULL;
+			return put_8_bytes(out, data);
+		case DECODE_TIMESTAMP:
+			if (length != 8 || !IS_VALID_TIMESTAMP((Timestamp) read_uint64(data)))
+				return NULL;
+			return put_8_bytes(out, data);
 		case DECODE_UUID:
 			if (length != UUID_LEN)
 				return NULL;
@@ -384,6 +412,7 @@ decoder_row(Decoder *decoder, const char *data, int length)
 	for (int i = 0; i < decoder->field_count; i++)
 	{
 		Field *field = &decoder->fields[i];
+		Size unread;
 		char *next;
 
 		length = -1;
@@ -405,9 +434,10 @@ decoder_row(Decoder *decoder, const char *data, int length)
 		if (unlikely((Size) length > (Size) (end - data)))
 			report_malformed("A field is longer than its row.");
 
-		next = put_field(decoder, field, out, data, length, end - data);
-		out = likely(next) ? next :
-							 put_received(decoder, field, out, data, length, end - data);
+		unread = end - data - length;
+		next = put_field(decoder, field, out, data, length, unread);
+		out =
+			likely(next) ? next : put_received(decoder, field, out, data, length, unread);
 		data += length;
 	}
 

@@ -4,17 +4,19 @@
  *
  * A tuple that already has the layout asked for goes out as it is stored.  Any
  * other is formed anew, which brings in its TOAST values, still compressed, fills
- * in columns that were added later, and leaves dropped columns' bytes behind.
+ * in columns that were added later or are virtual, and leaves dropped columns'
+ * bytes behind.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
 #include "access/heapam.h"
 #include "access/tableam.h"
+#include "access/xlog.h"
 #include "catalog/pg_am.h"
 #include "mb/pg_wchar.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
-#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
@@ -23,18 +25,27 @@
 
 #define FORMAT_VERSION 1
 
+/* Stored values stay compressed, in whichever way this build can. */
+#ifdef USE_LZ4
+#define TOAST_METHODS "pglz lz4"
+#else
+#define TOAST_METHODS "pglz"
+#endif
+
 typedef struct Export
 {
 	TupleDesc stored;
 	TupleDesc wanted;
 	const char *forms;
-	int *origins; /* the stored column of each wanted one, or -1 */
+	int *origins;		  /* the stored column of each wanted one, or -1 */
+	ExprState **computed; /* for virtual columns, which are stored as NULL */
 	FmgrInfo *outputs;
 	bool same_layout;
 	List *withheld; /* stored columns that must be NULL for a tuple to go out as it is */
-	Datum *stored_values, *values;
-	bool *stored_nulls, *nulls;
-	MemoryContext row_context;
+	Datum *values;
+	bool *nulls;
+	EState *estate;
+	ExprContext *row; /* holds the stored row, and the memory for its new form */
 } Export;
 
 /* Two servers can exchange stored tuples if this text is the same on both. */
@@ -43,25 +54,41 @@ native_format(void)
 {
 	const uint16 probe = 1;
 
-	return psprintf("%d %s %s-endian align %d/%d/%d names %d", FORMAT_VERSION,
-					GetDatabaseEncodingName(), *(const char *) &probe ? "little" : "big",
-					ALIGNOF_INT, ALIGNOF_DOUBLE, MAXIMUM_ALIGNOF, NAMEDATALEN);
+	return psprintf("%d %s %s-endian align %d/%d/%d names %d " TOAST_METHODS,
+					FORMAT_VERSION, GetDatabaseEncodingName(),
+					*(const char *) &probe ? "little" : "big", ALIGNOF_INT,
+					ALIGNOF_DOUBLE, MAXIMUM_ALIGNOF, NAMEDATALEN);
+}
+
+/* A table given by its OID has not been through the parser's check of its schema. */
+static void
+check_privileges(Oid relid)
+{
+	Oid schema = get_rel_namespace(relid);
+
+	if (!OidIsValid(schema))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
+	if (object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE) !=
+		ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(schema));
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
 }
 
 static Relation
 open_exportable(Oid relid)
 {
-	AclResult access = pg_class_aclcheck(relid, GetUserId(), ACL_SELECT);
 	Relation rel;
 
-	if (access != ACLCHECK_OK)
-		aclcheck_error(access, OBJECT_TABLE, get_rel_name(relid));
+	check_privileges(relid);
 	rel = table_open(relid, AccessShareLock);
 
 	if ((rel->rd_rel->relkind != RELKIND_RELATION &&
 		 rel->rd_rel->relkind != RELKIND_MATVIEW) ||
 		rel->rd_rel->relam != HEAP_TABLE_AM_OID || !RelationIsScannable(rel) ||
-		RELATION_IS_OTHER_TEMP(rel))
+		RELATION_IS_OTHER_TEMP(rel) ||
+		(RecoveryInProgress() && !RelationIsPermanent(rel)))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" has no heap to export", RelationGetRelationName(rel)),
 				errhint("Load it with transport => 'binary'."));
@@ -102,7 +129,15 @@ add_column(Export *export, Relation rel, int index, const char *name)
 						  &varlena);
 		fmgr_info(output, &export->outputs[index]);
 	}
-	if (name != NULL && (origin != attnum || export->forms[index] != FORM_STORED))
+	if (name == NULL)
+		return;
+
+	if (TupleDescAttr(export->stored, origin - 1)->attgenerated ==
+		ATTRIBUTE_GENERATED_VIRTUAL)
+		export->computed[index] = ExecPrepareExpr(
+			(Expr *) build_generation_expression(rel, origin), export->estate);
+	if (origin != attnum || export->forms[index] != FORM_STORED ||
+		export->computed[index])
 		export->same_layout = false;
 }
 
@@ -112,7 +147,9 @@ export_begin(Relation rel, const List *columns, const char *forms)
 	Export *export = palloc0(sizeof(Export));
 	int count = list_length(columns);
 
-	if (count > MaxTupleAttributeNumber || strlen(forms) != (size_t) count)
+	if (count > MaxTupleAttributeNumber || strlen(forms) != (size_t) count ||
+		strspn(forms, (char[]){FORM_STORED, FORM_EXPANDED, FORM_TEXT, 0}) !=
+			(size_t) count)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("each column needs one form, and there may be at most %d",
 					   MaxTupleAttributeNumber));
@@ -121,17 +158,25 @@ export_begin(Relation rel, const List *columns, const char *forms)
 	export->wanted = CreateTemplateTupleDesc(count);
 	export->forms = forms;
 	export->origins = palloc(sizeof(int) * count);
+	export->computed = palloc0(sizeof(ExprState *) * count);
 	export->outputs = palloc(sizeof(FmgrInfo) * count);
 	export->same_layout = count == export->stored->natts;
-	export->stored_values = palloc(sizeof(Datum) * export->stored->natts);
-	export->stored_nulls = palloc(sizeof(bool) * export->stored->natts);
 	export->values = palloc(sizeof(Datum) * count);
 	export->nulls = palloc(sizeof(bool) * count);
-	export->row_context = AllocSetContextCreate(CurrentMemoryContext, "bulkload export",
-												ALLOCSET_DEFAULT_SIZES);
+	export->estate = CreateExecutorState();
+	export->row = GetPerTupleExprContext(export->estate);
+	export->row->ecxt_scantuple =
+		MakeSingleTupleTableSlot(export->stored, &TTSOpsHeapTuple);
 	for (int i = 0; i < count; i++)
 		add_column(export, rel, i, list_nth(columns, i));
 	return export;
+}
+
+static void
+export_end(Export *export)
+{
+	ExecDropSingleTupleTableSlot(export->row->ecxt_scantuple);
+	FreeExecutorState(export->estate);
 }
 
 static inline bool
@@ -169,26 +214,29 @@ export_value(Export *export, int index, Datum value)
 static HeapTuple
 reform_tuple(Export *export, HeapTuple tuple)
 {
+	TupleTableSlot *stored = export->row->ecxt_scantuple;
 	MemoryContext old;
 
-	MemoryContextReset(export->row_context);
-	old = MemoryContextSwitchTo(export->row_context);
-	heap_deform_tuple(tuple, export->stored, export->stored_values, export->stored_nulls);
+	ResetExprContext(export->row);
+	old = MemoryContextSwitchTo(export->row->ecxt_per_tuple_memory);
+	slot_getallattrs(ExecStoreHeapTuple(tuple, stored, false));
 	for (int i = 0; i < export->wanted->natts; i++)
 	{
 		int origin = export->origins[i];
+		Datum value = origin < 0 ? (Datum) 0 : stored->tts_values[origin];
 
-		export->nulls[i] = origin < 0 || export->stored_nulls[origin];
+		export->nulls[i] = origin < 0 || stored->tts_isnull[origin];
+		if (export->computed[i] != NULL)
+			value = ExecEvalExpr(export->computed[i], export->row, &export->nulls[i]);
 		if (!export->nulls[i])
-			export->values[i] = export_value(export, i, export->stored_values[origin]);
+			export->values[i] = export_value(export, i, value);
 	}
 	tuple = heap_form_tuple(export->wanted, export->values, export->nulls);
 	MemoryContextSwitchTo(old);
 	return tuple;
 }
 
-/* Send the visible rows of some pages; end_page and limit may be -1.  Returns how many.
- */
+/* Send the visible rows of some pages, and count them; end_page and limit may be -1. */
 int64
 native_export(Oid relid, int64 first_page, int64 end_page, const List *columns,
 			  const char *forms, const char *compression, int64 limit)
@@ -219,6 +267,7 @@ native_export(Oid relid, int64 first_page, int64 end_page, const List *columns,
 	}
 
 	table_endscan(scan);
+	export_end(export);
 	table_close(rel, NoLock);
 	return rows;
 }

@@ -76,8 +76,9 @@ native_obstacle(Source *source)
 	char **format;
 
 	if (schema == NULL)
-		return psprintf("CREATE EXTENSION bulkload on the source%s%s",
-						trust ? " and " : "", trust ? trust : "");
+		return psprintf(
+			"CREATE EXTENSION bulkload on the source, where the mapped role can use it%s%s",
+			trust ? ", and " : "", trust ? trust : "");
 	if (trust != NULL)
 		return trust;
 	format =
@@ -143,9 +144,12 @@ native_reader_open(Source *source, const RowFormat *format, const Range *range,
 						   column->travel == TRAVEL_EXPANDED ? FORM_EXPANDED :
 															   FORM_STORED);
 	}
+
+	/* With exact types, no other function of that name can be the better match. */
 	copy =
-		psprintf("COPY (SELECT %s.bulkload_export(%s, " INT64_FORMAT ", " INT64_FORMAT
-				 ", %s, '%s', %s, " INT64_FORMAT ")) TO STDOUT",
+		psprintf("COPY (SELECT %s.bulkload_export(%s::regclass, " INT64_FORMAT
+				 "::int8, " INT64_FORMAT "::int8, %s, '%s'::text, %s::text, " INT64_FORMAT
+				 "::int8)) TO STDOUT",
 				 export_schema(source), quote_literal_cstr(range_table_name(range)),
 				 Max(range->first_page, 0), range->open_ended ? -1 : range->end_page,
 				 source_text_array(names), forms, quote_literal_cstr(compression), limit);
