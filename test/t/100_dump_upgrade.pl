@@ -38,6 +38,8 @@ my $job = $pair->start('legacy.fresh, legacy.t', 'workers => 1');
 await_gate($pair);
 $pair->on_target("SELECT bulkload_pause($job)");
 open_gates($pair);
+my $failed = $pair->start('legacy.done', q{target => 'spare'}, q{filter => '1 / (id - 3) > 0'});
+$pair->wait_for_state($failed, 'failed');
 my $expected = $pair->on_target($history);
 
 my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
@@ -99,7 +101,19 @@ command_ok(
 	'pg_upgrade works with a paused job') or diag map { slurp_file($_) } glob $upgraded->data_dir . '/pg_upgrade_output.d/*/log/*dump_1*';
 $upgraded->start;
 is($upgraded->safe_psql($name, $history), $expected, 'pg_upgrade keeps the history');
+
+# The function in t's constraint has another OID now, which reads as a change of t.
+like(
+	($upgraded->psql($name, "SELECT bulkload_resume($job); CALL bulkload_wait($job, '150s')"))[2],
+	qr/public.t was altered.*Resume the job/s,
+	'a target that may have changed takes a second resume');
 resumes_ok($upgraded, 'pg_upgrade');
+
+# Schemas have other OIDs now.
+my $drafts = q{SELECT count(*) FROM pg_namespace WHERE nspname ~ '^bulkload_draft'};
+is($upgraded->safe_psql($name, $drafts), 1, 'the failed job still has its draft');
+$upgraded->safe_psql($name, "SELECT bulkload_cancel($failed)");
+ok($upgraded->poll_query_until($name, "SELECT ($drafts) = 0"), 'cancelling after pg_upgrade drops that draft');
 
 done_testing();
 
@@ -110,6 +124,6 @@ sub resumes_ok
 	my ($status, undef, $messages) =
 	  $node->psql($name, "SELECT bulkload_resume($job); CALL bulkload_wait($job, '150s')");
 
-	is($status, 0, "the paused job resumes after $after") or return diag $messages;
+	is($status, 0, "the job resumes after $after") or return diag $messages;
 	return is($node->safe_psql($name, $rows), $pair->on_source($rows), "the rows are right after $after");
 }
