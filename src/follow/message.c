@@ -126,6 +126,15 @@ message_change(const char *data, int length, Change *change)
 		change->before = change->after;
 }
 
+TransactionId
+message_begin(const char *data, int length)
+{
+	StringInfoData in = past_kind(data, length);
+
+	(void) pq_getmsgbytes(&in, sizeof(XLogRecPtr) + sizeof(TimestampTz));
+	return pq_getmsgint(&in, 4);
+}
+
 Commit
 message_commit(const char *data, int length)
 {

@@ -66,6 +66,7 @@ typedef struct Commit
 
 extern SentRelation *message_relation(const char *data, int length);
 extern void message_change(const char *data, int length, Change *change);
+extern TransactionId message_begin(const char *data, int length);
 extern Commit message_commit(const char *data, int length);
 extern List *message_truncated(const char *data, int length);
 

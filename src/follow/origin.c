@@ -16,6 +16,7 @@
 #include "plan/split.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
+#include "target/replica.h"
 #include "util/json.h"
 #include "util/names.h"
 
@@ -104,14 +105,25 @@ origin_leaves_of(Source *source, Oid root)
 	return leaves;
 }
 
-/* Empty if it is no partition, or none any more. */
+/*
+ * The constraint that a partition had when transaction "xid" truncated it; empty if it
+ * is no partition any more.  That of a default partition narrows with each sibling that
+ * is added, and then we cannot tell.
+ */
 char *
-origin_partition_constraint(Source *source, Oid relation)
+origin_partition_constraint(Source *source, Oid relation, TransactionId xid)
 {
 	List *rows = source_ask(
-		source, psprintf("SELECT coalesce(pg_get_partition_constraintdef(oid), 'true')"
-						 " FROM pg_class WHERE oid = %u AND relispartition",
-						 relation));
+		source,
+		psprintf("SELECT CASE WHEN EXISTS ("
+				 "         SELECT FROM pg_partitioned_table p"
+				 "         JOIN pg_inherits i ON i.inhparent = p.partrelid"
+				 "         WHERE p.partdefid IN (SELECT pg_partition_ancestors(c.oid))"
+				 "           AND age(i.xmin) BETWEEN 0 AND age('%u'::xid))"
+				 "       THEN '" CONSTRAINT_UNKNOWN "'"
+				 "       ELSE coalesce(pg_get_partition_constraintdef(oid), 'true') END"
+				 " FROM pg_class c WHERE oid = %u AND relispartition",
+				 xid, relation));
 
 	return rows ? ((SourceField *) linitial(rows))[0] : "";
 }

@@ -16,7 +16,7 @@ extern Jsonb *origin_describe(Source *source, const JobTable *table,
 extern char *origin_published(const List *tables);
 extern Oid origin_root_of(Source *source, Oid relation, const List *roots);
 extern List *origin_leaves_of(Source *source, Oid root);
-extern char *origin_partition_constraint(Source *source, Oid relation);
+extern char *origin_partition_constraint(Source *source, Oid relation, TransactionId xid);
 extern bool origin_fetch_unchanged(const JobTable *table, const SentRelation *sent,
 								   SentValue *row);
 extern bool origin_is_written(Source *source, const List *tables);

@@ -48,6 +48,7 @@ typedef struct SorterState
 	List *growing_roots;
 	List *growing_tables;
 	bool has_changes; /* the transaction at hand */
+	TransactionId xid;
 } SorterState;
 
 static Known *
@@ -225,7 +226,8 @@ take_truncate(Sorter *sorter, const char *message, int length)
 		}
 		else if (known->table->truncated > 0)
 			add_clear(sorter, known->table, known->sent->name,
-					  origin_partition_constraint(sorter->state->source, known->oid));
+					  origin_partition_constraint(sorter->state->source, known->oid,
+												  sorter->state->xid));
 	foreach_ptr (Known, known, ours)
 		known->table->truncated = 0;
 }
@@ -264,6 +266,7 @@ sorter_take(Sorter *sorter, const char *data, int length, uint64 committed)
 	{
 		case MESSAGE_BEGIN:
 			sorter->in_transaction = true;
+			sorter->state->xid = message_begin(data, length);
 			break;
 		case MESSAGE_RELATION:
 			take_relation(sorter, data, length);

@@ -72,12 +72,14 @@ void
 clear_rows(Oid target, const char *partition, const char *constraint)
 {
 	List *leaves = target_leaves(target);
+	bool is_unknown = strcmp(constraint, CONSTRAINT_UNKNOWN) == 0;
 
-	if (partition != NULL && (constraint[0] == '\0' ||
+	if (partition != NULL && (is_unknown || constraint[0] == '\0' ||
 							  strstr(constraint, "satisfies_hash_partition(") != NULL))
 	{
 		foreach_oid (leaf, leaves)
-			if (leaf != target && strcmp(get_rel_name(leaf), partition) == 0)
+			if (!is_unknown && leaf != target &&
+				strcmp(get_rel_name(leaf), partition) == 0)
 			{
 				clear_leaf(leaf, NULL);
 				return;
