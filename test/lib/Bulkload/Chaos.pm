@@ -51,6 +51,9 @@ sub new ($class)
 		schema => _script('common') . _script('tables'),
 		source_sql => _script('source'),
 		target_sql => _script('target') . 'CREATE EXTENSION amcheck; CREATE EXTENSION pg_visibility');
+
+	# A connection that stalls while it is being made is timed by this, not by the heartbeat.
+	$self->sql('target', q{ALTER SERVER old OPTIONS (connect_timeout '3')});
 	return $self;
 }
 
