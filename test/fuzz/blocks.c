@@ -71,7 +71,7 @@ check_value(const Reading *reading, HeapTuple tuple, int index, Datum value)
 		return;
 	if (column->attlen == -1 && VARATT_IS_EXTERNAL(pointer))
 		fail("passed a TOAST pointer", &reading->block);
-	if (pointer < GETSTRUCT(tuple) ||
+	if (pointer < (char *) GETSTRUCT(tuple) ||
 		att_addlength_pointer(pointer, column->attlen, pointer) >
 			(char *) tuple->t_data + tuple->t_len)
 		fail("passed a value that leaves its tuple", &reading->block);
