@@ -12,6 +12,24 @@ COMMENT ON SCHEMA bulkload IS 'Views of bulkload; USAGE on it lets a role run lo
 CREATE SCHEMA bulkload_work;
 COMMENT ON SCHEMA bulkload_work IS 'Work tables of unfinished loads; grant nothing on it';
 
+CREATE TYPE bulkload.role_id;
+
+CREATE FUNCTION bulkload.role_id_in(cstring)
+RETURNS bulkload.role_id LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'bulkload_role_id_in';
+COMMENT ON FUNCTION bulkload.role_id_in IS 'Internal: input of role_id';
+
+CREATE FUNCTION bulkload.role_id_out(bulkload.role_id)
+RETURNS cstring LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'bulkload_role_id_out';
+COMMENT ON FUNCTION bulkload.role_id_out IS 'Internal: output of role_id';
+
+CREATE TYPE bulkload.role_id (INPUT = bulkload.role_id_in, OUTPUT = bulkload.role_id_out, LIKE = oid);
+COMMENT ON TYPE bulkload.role_id IS 'Internal: like regrole, but restores where the role is missing';
+
+CREATE CAST (bulkload.role_id AS oid) WITHOUT FUNCTION AS IMPLICIT;
+COMMENT ON CAST (bulkload.role_id AS oid) IS 'Internal: a role_id is an OID';
+CREATE CAST (oid AS bulkload.role_id) WITHOUT FUNCTION AS ASSIGNMENT;
+COMMENT ON CAST (oid AS bulkload.role_id) IS 'Internal: a role_id is an OID';
+
 --
 -- Tables.  Only the C code in src/catalog writes them.  Each has a primary
 -- key, because a publication FOR ALL TABLES takes them in.  An "error" is an
@@ -20,7 +38,7 @@ COMMENT ON SCHEMA bulkload_work IS 'Work tables of unfinished loads; grant nothi
 
 CREATE TABLE bulkload.job (
     job_id          bigserial PRIMARY KEY,
-    owner           regrole NOT NULL,
+    owner           bulkload.role_id NOT NULL,
     arguments       jsonb NOT NULL,         -- what makes two calls the same call
     settings        jsonb NOT NULL,         -- the caller's TimeZone and the like
     matched         text NOT NULL,          -- fingerprint of the tables that they named
@@ -157,6 +175,7 @@ CREATE TABLE bulkload.work_table (
     table_no        int,                    -- NULL once it only waits to be dropped
     leaf            oid,                    -- the table or partition that it stands for;
     filenode        oid,                    --   NULL for the schema of a draft target
+    draft_name      name,                   -- of that schema; pg_upgrade changes its OID
     seal            text                    -- what it held when it was sealed
 );
 CREATE INDEX work_table_table ON bulkload.work_table (table_no, job_id);

@@ -11,6 +11,7 @@
 
 #include "api/access.h"
 #include "catalog/store.h"
+#include "catalog/table.h"
 #include "catalog/task.h"
 #include "compat.h"
 #include "util/sql.h"
@@ -90,5 +91,6 @@ access_take_job(const Job *job)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("job " INT64_FORMAT " does not exist", job_id));
 	task_release_running(job_id);
+	table_renumber_servers(job_id);
 	return taken;
 }

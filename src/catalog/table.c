@@ -126,6 +126,24 @@ table_save(const JobTable *table)
 		arg_json(table->followed));
 }
 
+/* pg_upgrade keeps the OIDs of foreign tables, but not those of their servers. */
+void
+table_renumber_servers(int64 job_id)
+{
+	catalog_query(
+		"WITH moved AS ("
+		"  SELECT DISTINCT t.server AS was, f.ftserver AS is_now"
+		"  FROM bulkload.job_table t JOIN pg_catalog.pg_foreign_table f ON f.ftrelid = t.source"
+		"  WHERE t.job_id = $1 AND t.holds_target AND t.server <> f.ftserver),"
+		" snapshots AS (UPDATE bulkload.snapshot SET server = is_now"
+		"               FROM moved WHERE job_id = $1 AND server = was),"
+		" streams AS (UPDATE bulkload.stream SET server = is_now"
+		"             FROM moved WHERE job_id = $1 AND server = was)"
+		" UPDATE bulkload.job_table SET server = is_now"
+		" FROM moved WHERE job_id = $1 AND server = was",
+		arg_int(job_id));
+}
+
 JobTable *
 table_get(int64 job_id, int number)
 {

@@ -92,6 +92,7 @@ typedef struct JobTable
 
 extern bool table_insert(const JobTable *table);
 extern void table_save(const JobTable *table);
+extern void table_renumber_servers(int64 job_id);
 extern JobTable *table_get(int64 job_id, int number);
 extern JobTable *table_lock(int64 job_id, int number);
 extern List *table_list(int64 job_id);

@@ -24,6 +24,7 @@ work_from_row(const Row *row)
 	work->table_no = (int) row_int(row, "table_no");
 	work->leaf = row_oid(row, "leaf");
 	work->filenode = row_oid(row, "filenode");
+	work->draft_name = row_text(row, "draft_name");
 	work->seal = row_text(row, "seal");
 	return work;
 }
@@ -32,8 +33,10 @@ void
 work_insert(const JobTable *table, Oid relid, Oid leaf, Oid filenode)
 {
 	catalog_query(
-		"INSERT INTO bulkload.work_table (work_table, job_id, table_no, leaf, filenode)"
-		" VALUES ($1, $2, $3, $4, $5)",
+		"INSERT INTO bulkload.work_table"
+		" (work_table, job_id, table_no, leaf, filenode, draft_name)"
+		" VALUES ($1, $2, $3, $4, $5,"
+		"         (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = $1 AND $4 IS NULL))",
 		arg_oid(relid), arg_int(table->job_id), arg_int(table->number), arg_oid(leaf),
 		arg_oid(filenode));
 }

@@ -14,6 +14,7 @@ typedef struct Work
 	int table_no;
 	Oid leaf; /* invalid if relid is the schema of a draft target */
 	Oid filenode;
+	char *draft_name;
 	char *seal;
 } Work;
 

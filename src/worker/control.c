@@ -6,6 +6,7 @@
 
 #include <sys/statvfs.h>
 
+#include "catalog/namespace.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
@@ -235,7 +236,7 @@ control_drop_work(const Work *work)
 	if (OidIsValid(work->leaf))
 		drop_hidden(RelationRelationId, work->relid);
 	else
-		draft_drop(work->relid);
+		draft_drop(get_namespace_oid(work->draft_name, true));
 }
 
 static void

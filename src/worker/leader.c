@@ -97,6 +97,7 @@ take_over(void)
 							  phase_names[job->phase]));
 	job->failures++;
 	job_save(job);
+	table_renumber_servers(job->id);
 	foreach_ptr (Task, task, task_list_running(job->id))
 		recover_abandoned_task(task, "it was interrupted");
 	transaction_next();
