@@ -381,6 +381,7 @@ source_copy_begin(Source *source, const char *sql)
 	source_query(source, sql);
 	source->received = 0;
 	source->received_at_wait = 0;
+	source->waited_us = 0;
 }
 
 /*
@@ -391,6 +392,7 @@ static void
 await_copy_data(Source *source)
 {
 	int64 fresh = source->received - source->received_at_wait;
+	TimestampTz began = GetCurrentTimestamp();
 
 	source->received_at_wait = source->received;
 	if (source->received > STREAMING_AFTER_BYTES && fresh > 0 &&
@@ -405,6 +407,7 @@ await_copy_data(Source *source)
 		source_wait(source, WL_SOCKET_READABLE, -1);
 		progress_beat();
 	}
+	source->waited_us += GetCurrentTimestamp() - began;
 }
 
 /* Put the next message into source->message and return its length: 0 if none is here yet,

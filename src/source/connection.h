@@ -30,6 +30,8 @@ typedef struct Source
 
 	int64 received; /* bytes of the current COPY */
 	int64 received_at_wait;
+	int64 waited_us;
+	bool outruns_us; /* the last long COPY seldom kept us waiting */
 } Source;
 
 /* A row of a result is an array of these, with NULL for NULL. */

@@ -6,6 +6,7 @@
 
 #include "foreign/foreign.h"
 #include "utils/builtins.h"
+#include "utils/timestamp.h"
 #include "utils/varlena.h"
 
 #include "compat.h"
@@ -14,12 +15,15 @@
 #include "source/native.h"
 #include "util/progress.h"
 
+#define LEAST_JUDGED_US 20000
+
 typedef struct NativeReader
 {
 	Reader base;
 	Source *source;
 	BlockReader *blocks;
 	int64 rows;
+	TimestampTz began;
 } NativeReader;
 
 /* The quoted schema of the source's export function, or NULL if we cannot call it. */
@@ -88,6 +92,16 @@ native_obstacle(Source *source)
 	return NULL;
 }
 
+/* To the source, a slow target looks like a slow link, but compression would not help. */
+static void
+judge_pace(const NativeReader *reader)
+{
+	int64 elapsed = GetCurrentTimestamp() - reader->began;
+
+	if (elapsed > LEAST_JUDGED_US)
+		reader->source->outruns_us = reader->source->waited_us < elapsed / 4;
+}
+
 static HeapTuple
 native_reader_next(Reader *base)
 {
@@ -106,6 +120,7 @@ native_reader_next(Reader *base)
 			if (strtoi64(source->message, NULL, 10) != reader->rows ||
 				source_copy_next(source) >= 0)
 				report_malformed("The blocks do not hold as many rows as were sent.");
+			judge_pace(reader);
 			return NULL;
 		}
 		base->bytes += length;
@@ -134,6 +149,8 @@ native_reader_open(Source *source, const RowFormat *format, const Range *range,
 				errhint("Restore that and resume the job, or repeat its call with "
 						"restart => true."));
 
+	if (source->outruns_us && strcmp(compression, "auto") == 0)
+		compression = "none";
 	for (int i = 0; i < format->desc->natts; i++)
 	{
 		const FetchedColumn *column = &format->columns[i];
@@ -156,6 +173,7 @@ native_reader_open(Source *source, const RowFormat *format, const Range *range,
 
 	reader->base.next = native_reader_next;
 	reader->source = source;
+	reader->began = GetCurrentTimestamp();
 	reader->blocks = block_reader_create(format);
 	progress_statement(copy);
 	source_copy_begin(source, source_isolate(NULL, copy));

@@ -19,6 +19,7 @@
 #include "target/chunk.h"
 
 #define IO_ALIGNMENT 4096
+#define FLUSH_PAGES 512
 
 typedef struct Chunk
 {
@@ -90,6 +91,17 @@ extend_file(Chunk *chunk)
 	PG_END_TRY();
 }
 
+/* Have the disk work while we do, rather than stall us or the next checkpoint. */
+static void
+start_flushing(Relation rel, BlockNumber first, BlockNumber end)
+{
+	if (first / FLUSH_PAGES == end / FLUSH_PAGES)
+		return;
+	XLogSetAsyncXactLSN(XactLastRecEnd);
+	smgrwriteback(RelationGetSmgr(rel), MAIN_FORKNUM, first - first % FLUSH_PAGES,
+				  FLUSH_PAGES);
+}
+
 /* Returns the block number of the first page. */
 BlockNumber
 chunk_append(Relation rel, PGAlignedBlock *pages, int count, PageAddresser *address)
@@ -107,9 +119,7 @@ chunk_append(Relation rel, PGAlignedBlock *pages, int count, PageAddresser *addr
 	MyProc->delayChkptFlags &= ~DELAY_CHKPT_START;
 	UnlockRelationForExtension(rel, ExclusiveLock);
 
-	/* Have the disk work while we do: the WAL writer flushes, and the kernel writes. */
-	XLogSetAsyncXactLSN(XactLastRecEnd);
-	smgrwriteback(RelationGetSmgr(rel), MAIN_FORKNUM, chunk.blocks[0], count);
+	start_flushing(rel, chunk.blocks[0], chunk.blocks[0] + count);
 	return chunk.blocks[0];
 }
 

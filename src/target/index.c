@@ -23,7 +23,6 @@
 #include "util/names.h"
 #include "util/sql.h"
 
-#define LEAST_ROWS_UNSORTED 10000
 #define ERRCODE_NEEDS_SORT MAKE_SQLSTATE('5', '5', 'B', 'L', 'S')
 
 typedef struct Build
@@ -33,7 +32,7 @@ typedef struct Build
 	Oid original;
 	bool enforce;		 /* fail at a conflict, rather than leave it to be weeded out */
 	const List *extents; /* to try to go without a sort, or NIL */
-	bool empty;	  /* leave it to be filled row by row */
+	bool empty;			 /* leave it to be filled row by row */
 	Oid twin;
 } Build;
 
@@ -128,23 +127,12 @@ build_twin(void *argument)
 	scope_leave(scope);
 }
 
-/* Below this, a sort takes less than an attempt to do without may waste. */
-static bool
-is_large(const List *extents)
-{
-	int64 rows = 0;
-
-	foreach_ptr (Extent, extent, extents)
-		rows += extent->rows;
-	return rows >= LEAST_ROWS_UNSORTED;
-}
-
 /* "extents" are those of the work table, in the source's order. */
 void
 work_index_build(Oid work_id, Oid leaf, Oid target_index, const List *extents,
 				 BadRowSink *sink)
 {
-	Build build = {work_id, leaf, target_index, true, is_large(extents) ? extents : NIL};
+	Build build = {work_id, leaf, target_index, true, extents};
 	const char *name = get_rel_name(target_index);
 	ErrorData *error = attempt_call(build_twin, &build);
 	Relation work;

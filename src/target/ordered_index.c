@@ -22,6 +22,7 @@
 
 /* A key may come this many rows late. */
 #define WINDOW 16384
+#define CAPACITY (4 * WINDOW)
 
 typedef struct Entry
 {
@@ -41,6 +42,7 @@ typedef struct Ordering
 	bool is_sorted;
 	Entry last; /* that was written */
 	int64 written;
+	int64 expected;
 	int widths[MAX_KEYS];
 } Ordering;
 
@@ -138,7 +140,8 @@ collect_page(Ordering *ordering, Page page, BlockNumber block)
 {
 	OffsetNumber last = PageGetMaxOffsetNumber(page);
 
-	if (!PageIsAllVisible(page))
+	if (!PageIsAllVisible(page) ||
+		ordering->written + ordering->count > ordering->expected)
 		return false;
 	for (OffsetNumber offset = FirstOffsetNumber; offset <= last; offset++)
 	{
@@ -181,7 +184,7 @@ collect_run(Ordering *ordering, const PageRun *run, BufferAccessStrategy ring)
 		LockBuffer(buffer, BUFFER_LOCK_SHARE);
 		in_order = collect_page(ordering, BufferGetPage(buffer), block);
 		UnlockReleaseBuffer(buffer);
-		if (in_order && ordering->count >= 4 * WINDOW)
+		if (in_order && ordering->count >= CAPACITY)
 			in_order = drain(ordering, WINDOW);
 		progress_beat();
 	}
@@ -195,26 +198,25 @@ collect_run(Ordering *ordering, const PageRun *run, BufferAccessStrategy ring)
 bool
 ordered_index_build(Relation work, Relation index, const List *extents)
 {
-	Ordering ordering = {work,
-						 index->rd_index->indnatts,
-						 index->rd_index->indkey.values,
+	Ordering ordering = {work, index->rd_index->indnatts, index->rd_index->indkey.values,
 						 btree_writer_begin(index),
-						 palloc0(sizeof(Entry) * (4 * WINDOW + MaxHeapTuplesPerPage)),
+
 						 .is_sorted = true};
 	BufferAccessStrategy ring = GetAccessStrategy(BAS_BULKREAD);
-	int64 rows = 0;
 
 	for (int i = 0; i < ordering.key_count; i++)
 		ordering.widths[i] = TupleDescAttr(index->rd_att, i)->attlen;
 	foreach_ptr (Extent, extent, extents)
-	{
-		rows += extent->rows;
+		ordering.expected += extent->rows;
+	ordering.entries = palloc0(sizeof(Entry) *
+							   (Min(ordering.expected, CAPACITY) + MaxHeapTuplesPerPage));
+
+	foreach_ptr (Extent, extent, extents)
 		for (const PageRun *run = extent->runs; run < extent->runs + extent->run_count;
 			 run++)
 			if (!collect_run(&ordering, run, ring))
 				return false;
-	}
-	if (!drain(&ordering, 0) || ordering.written != rows)
+	if (!drain(&ordering, 0) || ordering.written != ordering.expected)
 		return false;
 	btree_writer_finish(ordering.writer);
 	return true;

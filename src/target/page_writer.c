@@ -14,6 +14,7 @@
 
 #include "compat.h"
 #include "target/chunk.h"
+#include "target/compress.h"
 #include "target/page_writer.h"
 
 #define MEMORY_PAGES ((16 * 1024 * 1024) / BLCKSZ)
@@ -192,7 +193,8 @@ toast_tuple(PageWriter *writer, HeapTuple tuple)
 		writer->toast_context = AllocSetContextCreate(
 			GetMemoryChunkContext(writer), "bulkload toast", ALLOCSET_SMALL_SIZES);
 	old = MemoryContextSwitchTo(writer->toast_context);
-	tuple = heap_toast_insert_or_update(writer->work, tuple, NULL,
+	tuple = heap_toast_insert_or_update(writer->work,
+										compress_long_values(writer->work, tuple), NULL,
 										HEAP_INSERT_SKIP_FSM | HEAP_INSERT_NO_LOGICAL);
 	MemoryContextSwitchTo(old);
 
