@@ -1,0 +1,123 @@
+/*
+ * citus.c
+ *		What Citus says about a table, and keeping its commits in step with ours.
+ *
+ * Citus is reached through SQL alone, and need not be installed.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_authid.h"
+#include "commands/extension.h"
+
+#include "catalog/store.h"
+#include "compat.h"
+#include "shard/shard.h"
+#include "target/inspect.h"
+#include "util/fault.h"
+#include "util/names.h"
+
+static bool
+is_installed(void)
+{
+	return OidIsValid(get_extension_oid("citus", true));
+}
+
+/* Writing to the heap of such a table succeeds, yet no query finds the rows. */
+bool
+citus_manages(Oid relid)
+{
+	return is_installed() &&
+		   catalog_row("SELECT FROM pg_dist_partition WHERE logicalrelid::oid = $1",
+					   arg_oid(relid)) != NULL;
+}
+
+/* Does a table become a Citus table just by being put in this schema? */
+bool
+citus_shards_schema(Oid schema)
+{
+	return is_installed() && catalog_row("SELECT FROM pg_dist_schema WHERE schemaid = $1",
+										 arg_oid(schema)) != NULL;
+}
+
+/* The column by whose hash the table is distributed, or NULL. */
+char *
+citus_hash_column(Oid relid)
+{
+	Row *row = NULL;
+
+	if (is_installed())
+		row = catalog_row("SELECT column_to_column_name(logicalrelid, partkey) AS name"
+						  " FROM pg_dist_partition"
+						  " WHERE logicalrelid::oid = $1 AND partmethod = 'h'",
+						  arg_oid(relid));
+	return row ? row_text(row, "name") : NULL;
+}
+
+static void
+require_all_nodes(void)
+{
+	List *rows = shard_select("SELECT format('%s:%s', nodename, nodeport) AS node"
+							  " FROM run_command_on_workers('SELECT 1') WHERE NOT success",
+							  NULL, 0);
+
+	if (rows != NIL)
+		ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+				errmsg("Citus node %s does not answer", row_text(linitial(rows), "node")));
+}
+
+/*
+ * After a crash, what we have committed may still be only prepared on a node, where it is
+ * invisible and holds locks.  Recovery passes over a node that is down without an error,
+ * and takes a lock, which the rollback gives back.
+ */
+void
+citus_settle(Oid target)
+{
+	Attempt attempt;
+	Scope scope;
+
+	if (!citus_manages(target))
+		return;
+	attempt = attempt_begin();
+	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
+	scope_set("search_path", "pg_catalog, pg_temp");
+	PG_TRY();
+	{
+		require_all_nodes();
+		shard_select("SELECT recover_prepared_transactions()", NULL, 0);
+		require_all_nodes();
+	}
+	PG_CATCH();
+	{
+		ReThrowError(attempt_catch(attempt));
+	}
+	PG_END_TRY();
+	scope_leave(scope);
+	attempt_undo(attempt);
+}
+
+/*
+ * Make all that this transaction goes on to do on the nodes atomic with its own commit.
+ * Citus would commit a statement on a single shard by itself, unless the transaction has
+ * copied rows through the coordinator; no rows will do.  And the nodes must not be told
+ * to commit before our commit is on disk.
+ */
+void
+citus_enlist(Oid target)
+{
+	char *name, *columns;
+	Scope scope;
+
+	if (!citus_manages(target))
+		return;
+	name = relation_name(target);
+	columns = names_join(shard_columns(target), ", ");
+	scope = scope_enter(target_owner(target));
+	shard_run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
+					   " SELECT %s FROM pg_catalog.unnest(NULL::%s[])",
+					   name, columns, columns, name),
+			  NULL, 0);
+	scope_leave(scope);
+	ForceSyncCommit();
+}

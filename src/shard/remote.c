@@ -1,0 +1,111 @@
+/*
+ * remote.c
+ *		Running SQL on tables whose rows are on other servers.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "utils/guc.h"
+
+#include "compat.h"
+#include "shard/shard.h"
+#include "target/inspect.h"
+#include "util/progress.h"
+
+bool
+shard_is_remote(Oid leaf)
+{
+	return get_rel_relkind(leaf) == RELKIND_FOREIGN_TABLE || citus_manages(leaf);
+}
+
+List *
+shard_foreign_leaves(Oid target)
+{
+	List *leaves = NIL;
+
+	foreach_oid (leaf, target_leaves(target))
+		if (get_rel_relkind(leaf) == RELKIND_FOREIGN_TABLE)
+			leaves = lappend_oid(leaves, leaf);
+	return leaves;
+}
+
+/* The quoted names of the columns that take values. */
+List *
+shard_columns(Oid relid)
+{
+	Relation rel = table_open(relid, AccessShareLock);
+	List *names = NIL;
+
+	for (int i = 0; i < rel->rd_att->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(rel->rd_att, i);
+
+		if (!column->attisdropped && !column->attgenerated)
+			names = lappend(names, pstrdup(quote_identifier(NameStr(column->attname))));
+	}
+	table_close(rel, AccessShareLock);
+	return names;
+}
+
+/* Values may travel as text, and how another server is getting on cannot be seen. */
+static int64
+execute(const char *sql, const SqlArg *args, int nargs, List **rows)
+{
+	int level = NewGUCNestLevel();
+	volatile int64 count = 0;
+
+	scope_set("extra_float_digits", "3");
+	scope_set("DateStyle", "ISO");
+	scope_set("IntervalStyle", "postgres");
+	progress_delegate(true);
+	PG_TRY();
+	{
+		QueryDesc *query =
+			sql_begin(sql_plan(sql_analyze(sql, args, nargs), sql), sql, args, nargs, 0);
+
+		if (rows != NULL)
+			*rows = sql_rows(query, 0);
+		else
+		{
+			ExecutorRun(query, ForwardScanDirection, 0);
+			count = (int64) query->estate->es_processed;
+			sql_end(query);
+		}
+	}
+	PG_FINALLY();
+	{
+		progress_delegate(false);
+	}
+	PG_END_TRY();
+	AtEOXact_GUC(false, level);
+	return count;
+}
+
+/* Returns how many rows the statement changed. */
+int64
+shard_run(const char *sql, const SqlArg *args, int nargs)
+{
+	return execute(sql, args, nargs, NULL);
+}
+
+List *
+shard_select(const char *sql, const SqlArg *args, int nargs)
+{
+	List *rows;
+
+	execute(sql, args, nargs, &rows);
+	return rows;
+}
+
+/* Row security raises an error here, in place of hiding rows. */
+bool
+shard_has_rows(Oid leaf)
+{
+	int level = NewGUCNestLevel();
+	List *rows;
+
+	scope_set("row_security", "off");
+	rows = shard_select(psprintf("SELECT 1 FROM %s LIMIT 1", relation_name(leaf)), NULL, 0);
+	AtEOXact_GUC(false, level);
+	return rows != NIL;
+}

@@ -1,0 +1,75 @@
+/*
+ * shard.h
+ *		Targets whose rows are on other servers: Citus tables and foreign tables.
+ *
+ * Neither is ever written directly.  They differ in what makes a retry exact:
+ *
+ * - Citus commits on its nodes in two phases, decided by our own commit, so rows and
+ *	 checkpoint stay atomic.  The rows for a distributed table wait in a "stage" that is
+ *	 colocated with it, and their work table stays empty.
+ * - A foreign server commits by itself, before we do.  Rows wait in the work table, and
+ *	 only statements that can be repeated are run.
+ */
+#ifndef BULKLOAD_SHARD_H
+#define BULKLOAD_SHARD_H
+
+#include "executor/tuptable.h"
+
+#include "catalog/work.h"
+#include "target/apply.h"
+#include "util/sql.h"
+
+/* citus.c */
+extern bool citus_manages(Oid relid);
+extern bool citus_shards_schema(Oid schema);
+extern char *citus_hash_column(Oid relid);
+extern void citus_settle(Oid target);
+extern void citus_enlist(Oid target);
+
+/* remote.c */
+extern bool shard_is_remote(Oid leaf);
+extern List *shard_foreign_leaves(Oid target);
+extern List *shard_columns(Oid relid);
+extern int64 shard_run(const char *sql, const SqlArg *args, int nargs);
+extern List *shard_select(const char *sql, const SqlArg *args, int nargs);
+extern bool shard_has_rows(Oid leaf);
+
+/* check.c */
+extern void shard_refuse(Oid target, const char *what, const char *why, const char *hint);
+extern void shard_check_table(const Job *job, const JobTable *table);
+extern void shard_check_statement(const Statement *statement);
+
+/* foreign_target.c */
+extern void foreign_target_check(const Job *job, const JobTable *table);
+extern void foreign_target_check_key(const Statement *statement);
+
+/* stage.c */
+extern const char *stage_column(Oid leaf, TupleDesc staged, const Statement *statement);
+extern void stage_create(Oid work, Oid leaf, const Statement *statement);
+extern Oid stage_or_work_table(Oid work);
+extern int64 stage_tag(const Task *task);
+extern void stage_seal(const Work *work);
+extern void stage_drop(Oid work);
+
+/* stage_writer.c */
+typedef struct StageWriter StageWriter;
+
+extern StageWriter *stage_writer_begin(Relation work, const Task *task, int writer_count);
+extern void stage_writer_put(StageWriter *writer, HeapTuple tuple);
+extern const Extent *stage_writer_finish(StageWriter *writer);
+
+/* deliver.c */
+extern void shard_apply(Portion *portion);
+extern void shard_publish(const Work *work, LoadMode mode);
+extern void shard_clear(Oid leaf, const char *condition);
+
+/* citus_rows.c; as target/live_table.c */
+typedef struct CitusRows CitusRows;
+
+extern CitusRows *citus_rows_open(Relation target);
+extern void citus_rows_insert(CitusRows *rows, TupleTableSlot *row);
+extern bool citus_rows_find(CitusRows *rows, const List *attnums, TupleTableSlot *wanted);
+extern void citus_rows_update(CitusRows *rows, TupleTableSlot *row, const bool *keeps);
+extern void citus_rows_delete(CitusRows *rows);
+
+#endif

@@ -1,0 +1,145 @@
+/*
+ * stage.c
+ *		The distributed twin of a work table, which holds its rows on the target's nodes.
+ *
+ * A stage is named after its work table's OID, and lives as long as that.  Each row is
+ * tagged with the attempt that wrote it.  Those of a batch that was read again are
+ * removed at the end, in one pass.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+
+#include "catalog/store.h"
+#include "compat.h"
+#include "shard/shard.h"
+#include "target/inspect.h"
+#include "target/work_table.h"
+#include "util/fault.h"
+
+#define ATTEMPT_BITS 20
+
+static char *
+stage_name(Oid work)
+{
+	return psprintf("job0_%u_stage", work);
+}
+
+static Oid
+find_stage(Oid work)
+{
+	return get_relname_relid(stage_name(work), get_namespace_oid(CATALOG_SCHEMA, false));
+}
+
+/* The table that has a work table's rows. */
+Oid
+stage_or_work_table(Oid work)
+{
+	Oid stage = find_stage(work);
+
+	return OidIsValid(stage) ? stage : work;
+}
+
+/*
+ * The staged column that says on which shard a row belongs or finds its match, or NULL if
+ * there is none.  "statement" is NULL for the modes that publish.
+ */
+const char *
+stage_column(Oid leaf, TupleDesc staged, const Statement *statement)
+{
+	const char *column = citus_hash_column(leaf);
+	const char *name = statement && statement->key ? NULL : column;
+
+	if (column == NULL)
+		return NULL;
+	for (int i = 0; statement && i < list_length(statement->key); i++)
+		if (strcmp(list_nth(statement->key, i), column) == 0)
+			name = list_nth(statement->staged_key, i);
+	for (int i = 0; name && i < staged->natts; i++)
+		if (strcmp(NameStr(TupleDescAttr(staged, i)->attname), name) == 0 &&
+			TupleDescAttr(staged, i)->atttypid == get_atttype(leaf, get_attnum(leaf, column)))
+			return name;
+	return NULL;
+}
+
+/* Does nothing unless the rows can be placed beside the leaf's. */
+void
+stage_create(Oid work, Oid leaf, const Statement *statement)
+{
+	Relation rel = table_open(work, AccessShareLock);
+	const char *column = stage_column(leaf, rel->rd_att, statement);
+	char *name = psprintf(CATALOG_SCHEMA ".%s", stage_name(work));
+	const char *role = quote_identifier(GetUserNameFromId(GetUserId(), false));
+	Scope scope;
+
+	table_close(rel, NoLock);
+	if (column == NULL)
+		return;
+	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
+	scope_set("search_path", "pg_catalog, pg_temp");
+	scope_set("default_table_access_method", "heap");
+	sql_command(psprintf("CREATE TABLE %s (LIKE %s, bulkload_tag bigint)", name,
+						 relation_name(work)));
+	shard_select("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)",
+				 SQL_ARGS(arg_text(name), arg_text(column), arg_text(relation_name(leaf))));
+	sql_command(psprintf("GRANT SELECT, INSERT, DELETE ON %s TO %s", name, role));
+
+	/* The owner looks for the highest values of its sequences' columns. */
+	if (statement == NULL)
+		sql_command(psprintf("GRANT SELECT ON %s TO %s", name,
+							 quote_identifier(GetUserNameFromId(target_owner(leaf), false))));
+	scope_leave(scope);
+	hide_from_dumps(RelationRelationId, find_stage(work));
+	ForceSyncCommit();
+}
+
+int64
+stage_tag(const Task *task)
+{
+	return task->id << ATTEMPT_BITS | task->attempt;
+}
+
+/* Leave just the rows of the batches' last attempts, and see that none of them is lost. */
+void
+stage_seal(const Work *work)
+{
+	Oid stage = find_stage(work->relid);
+	Row *kept, *held;
+
+	if (!OidIsValid(stage))
+		return;
+	kept = catalog_row("SELECT coalesce(array_agg(task_id << $2::int | attempt), '{}') AS tags,"
+					   "       sum(row_count)::bigint AS count"
+					   " FROM bulkload.extent WHERE work_table = $1 AND row_count IS NOT NULL",
+					   arg_oid(work->relid), arg_int(ATTEMPT_BITS));
+	citus_enlist(work->leaf);
+	shard_run(psprintf("DELETE FROM %s WHERE bulkload_tag OPERATOR(pg_catalog.<>) ALL ('%s')",
+					   relation_name(stage), row_text(kept, "tags")),
+			  NULL, 0);
+	held = linitial(shard_select(
+		psprintf("SELECT pg_catalog.count(*) FROM %s", relation_name(stage)), NULL, 0));
+	if (row_int(held, "count") != row_int(kept, "count"))
+		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
+				errmsg("the nodes hold " INT64_FORMAT " staged rows in place of " INT64_FORMAT,
+					   row_int(held, "count"), row_int(kept, "count")));
+}
+
+/* Citus drops the shards only for a command. */
+void
+stage_drop(Oid work)
+{
+	Oid stage = find_stage(work);
+	Scope scope;
+
+	if (!OidIsValid(stage))
+		return;
+	show_in_dumps(RelationRelationId, stage);
+	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
+	scope_set("search_path", "pg_catalog, pg_temp");
+	sql_command(psprintf("DROP TABLE %s CASCADE", relation_name(stage)));
+	scope_leave(scope);
+	ForceSyncCommit();
+}
