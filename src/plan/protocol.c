@@ -11,6 +11,7 @@
 
 #include "compat.h"
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "target/work_table.h"
 #include "target/draft.h"
 #include "target/sequence.h"
@@ -28,7 +29,8 @@ check_kind(const JobTable *table)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("%s would be its own target", name),
 				errhint("Say where it goes with \"target\" or \"target_schema\"."));
-	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE)
+	if (kind != RELKIND_RELATION && kind != RELKIND_PARTITIONED_TABLE &&
+		kind != RELKIND_FOREIGN_TABLE)
 		ereport(
 			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 			errmsg("target %s is not a table", name),
@@ -85,7 +87,7 @@ plan_check_target(const Job *job, const JobTable *table, bool indexes_too)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("target %s was renamed during the load", table_target_name(table)),
 				errhint("Give it its name back and resume the job, or cancel the job."));
-	if (strcmp(facts->layout_print, table->target_print) != 0 || facts->unreachable ||
+	if (strcmp(facts->layout_print, table->target_print) != 0 ||
 		(table->direct && facts->needs_sql != NULL) ||
 		(indexes_too && strcmp(facts->index_print, table->index_print) != 0))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -116,6 +118,7 @@ plan_protocol(const Job *job, JobTable *table)
 					errmsg("target %s does not exist", table_target_name(table)),
 					errhint("Name it with \"target\" or \"target_schema\"."));
 		draft_check_place(table->target_schema, table->target_name);
+		shard_check_new_table(table);
 		table->target = InvalidOid;
 		if (mode_publishes(job->mode))
 			return explain(table, target_schema_needs_sql(
@@ -128,11 +131,8 @@ plan_protocol(const Job *job, JobTable *table)
 	facts = target_inspect(table->target);
 	plan_note_target(table, facts);
 	table->direct = false;
-	if (facts->unreachable != NULL)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot load into %s: %s", table_target_name(table),
-					   facts->unreachable),
-				errhint("Run the load on the server that holds the rows."));
+	if (facts->remote != NULL)
+		shard_check_table(job, table);
 	if (!mode_publishes(job->mode))
 		return facts->needs_one_statement ? psprintf("%s, in one statement as %s", live,
 													 facts->needs_one_statement) :

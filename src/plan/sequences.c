@@ -10,6 +10,7 @@
 #include "compat.h"
 #include "plan/columns.h"
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "source/foreign.h"
 #include "target/sequence.h"
 #include "util/json.h"
@@ -24,6 +25,7 @@ plan_sequence_positions(const JobTable *table)
 	List *names = mapping_column_names(foreign);
 	Jsonb *positions = NULL;
 
+	citus_settle(table->target);
 	foreach_ptr (Feed, feed, sequence_feeds(table->target))
 	{
 		int source = names_match(names, feed->column) + 1;
@@ -37,7 +39,7 @@ plan_sequence_positions(const JobTable *table)
 		{
 			Work *work = work_for_leaf(table->job_id, leaf);
 
-			relations = lappend_oid(relations, work ? work->relid : leaf);
+			relations = lappend_oid(relations, work ? stage_or_work_table(work->relid) : leaf);
 		}
 		positions = json_with_text(
 			positions, feed->key,

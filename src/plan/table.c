@@ -14,6 +14,7 @@
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "plan/split.h"
+#include "shard/shard.h"
 #include "source/foreign.h"
 #include "source/mysql.h"
 #include "util/json.h"
@@ -203,7 +204,9 @@ check_statement(const Mapping *mapping, const RowPlan *plan, const Splitter *spl
 {
 	if (mode_publishes(mapping->mode))
 		return;
-	if (!mapping->table->creates_target)
+	if (!mapping->table->creates_target && shard_is_target(mapping->table->target))
+		shard_check_statement(rows_statement(mapping, plan));
+	else if (!mapping->table->creates_target)
 		statement_check(rows_statement(mapping, plan));
 	else if (mapping->mode == MODE_UPSERT && splitter->options->key == NIL &&
 			 (splitter->source == NULL ||

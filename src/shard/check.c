@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "catalog/namespace.h"
 
 #include "compat.h"
 #include "plan/options.h"
@@ -57,6 +58,16 @@ check_citus(const Job *job, Oid target)
 }
 
 void
+shard_check_new_table(const JobTable *table)
+{
+	if (citus_shards_schema(get_namespace_oid(table->target_schema, true)))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot create target %s in a distributed schema",
+					   table_target_name(table)),
+				errhint("Create the table first."));
+}
+
+void
 shard_check_table(const Job *job, const JobTable *table)
 {
 	if (options_max_errors(job, table) > 0)
@@ -98,14 +109,6 @@ sample_rows(const Statement *statement, const char *placing)
 							  "pg_catalog.generate_series(1, 2) OFFSET 0");
 }
 
-static void
-explain(const char *sql)
-{
-	if (sql != NULL)
-		sql_end(sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0,
-						  EXEC_FLAG_EXPLAIN_ONLY));
-}
-
 /* Like statement_check().  Citus and the wrappers raise their own objections in planning. */
 void
 shard_check_statement(const Statement *statement)
@@ -114,6 +117,7 @@ shard_check_statement(const Statement *statement)
 	const char *placing = stage_column(target, statement->staged, statement);
 	const char *column = citus_hash_column(target);
 	char *rows = sample_rows(statement, statement->key ? placing : NULL);
+	char *update;
 
 	if (!citus_manages(target))
 		foreign_target_check_key(statement);
@@ -128,10 +132,10 @@ shard_check_statement(const Statement *statement)
 
 	if (statement->verb != VERB_UPSERT)
 	{
-		statement_check_clauses(statement);
-		explain(statement_text(statement, rows));
+		statement_check_text(statement, statement_text(statement, rows));
 		return;
 	}
-	explain(statement_update_text(statement, rows));
-	explain(statement_insert_text(statement, rows));
+	if ((update = statement_update_text(statement, rows)) != NULL)
+		statement_check_text(statement, update);
+	statement_check_text(statement, statement_insert_text(statement, rows));
 }

@@ -40,6 +40,16 @@ citus_shards_schema(Oid schema)
 										 arg_oid(schema)) != NULL;
 }
 
+bool
+citus_serves_job(int64 job_id)
+{
+	return is_installed() &&
+		   catalog_row("SELECT FROM bulkload.job_table"
+					   " JOIN pg_dist_partition ON logicalrelid::oid = target::oid"
+					   " WHERE job_id = $1 LIMIT 1",
+					   arg_int(job_id)) != NULL;
+}
+
 /* The column by whose hash the table is distributed, or NULL. */
 char *
 citus_hash_column(Oid relid)

@@ -39,6 +39,14 @@ refuse_null_keys(const Portion *portion)
 					errhint("Leave such rows out with \"filter\", or choose another \"key\"."));
 }
 
+/* See that earlier attempts are over.  Call it before the transaction uses any target. */
+void
+shard_settle(Oid target)
+{
+	citus_settle(target);
+	foreign_target_settle(target);
+}
+
 void
 shard_apply(Portion *portion)
 {

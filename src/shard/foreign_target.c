@@ -16,6 +16,9 @@
 #include "source/foreign.h"
 #include "target/inspect.h"
 #include "util/json.h"
+#include "util/progress.h"
+
+#define WRITER_POLL_MS 50
 
 static Wrapper
 wrapper_of(Oid leaf)
@@ -154,4 +157,39 @@ foreign_target_check_key(const Statement *statement)
 			check_key_is_first_column(leaf, statement->key);
 		else
 			check_is_one_heap(leaf);
+}
+
+/* Wait for the transactions in which our remote role is writing to the table just now. */
+static void
+await_writers(Oid leaf)
+{
+	Source *source = source_connect(GetForeignTable(leaf)->serverid, "bulkload check");
+	char *sql = psprintf("SELECT array_agg(virtualtransaction)"
+						 " FROM pg_locks JOIN pg_stat_activity USING (pid)"
+						 " WHERE database = datid AND datname = current_database()"
+						 "   AND usename = session_user AND mode = 'RowExclusiveLock'"
+						 "   AND relation = %s::regclass",
+						 quote_literal_cstr(foreign_remote_name(leaf)));
+	char *writers = source_row(source, sql)[0];
+
+	if (writers != NULL)
+	{
+		progress_activity("waiting for writers of %s", relation_name(leaf));
+		sql = psprintf("%s AND virtualtransaction = ANY (%s)", sql, quote_literal_cstr(writers));
+		while (source_row(source, sql)[0] != NULL)
+			progress_sleep(WRITER_POLL_MS);
+	}
+	source_close(source);
+}
+
+/*
+ * A server may still be committing for an attempt that is dead.  We would not see those
+ * rows, and insert them again.  With mysql_fdw that is one row, which has a primary key.
+ */
+void
+foreign_target_settle(Oid target)
+{
+	foreach_oid (leaf, shard_foreign_leaves(target))
+		if (wrapper_of(leaf) == WRAPPER_POSTGRES)
+			await_writers(leaf);
 }

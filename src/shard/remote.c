@@ -29,6 +29,12 @@ shard_foreign_leaves(Oid target)
 	return leaves;
 }
 
+bool
+shard_is_target(Oid target)
+{
+	return citus_manages(target) || shard_foreign_leaves(target) != NIL;
+}
+
 /* The quoted names of the columns that take values. */
 List *
 shard_columns(Oid relid)
@@ -60,8 +66,7 @@ execute(const char *sql, const SqlArg *args, int nargs, List **rows)
 	progress_delegate(true);
 	PG_TRY();
 	{
-		QueryDesc *query =
-			sql_begin(sql_plan(sql_analyze(sql, args, nargs), sql), sql, args, nargs, 0);
+		QueryDesc *query = sql_start(sql, args, nargs);
 
 		if (rows != NULL)
 			*rows = sql_rows(query, 0);

@@ -22,12 +22,14 @@
 /* citus.c */
 extern bool citus_manages(Oid relid);
 extern bool citus_shards_schema(Oid schema);
+extern bool citus_serves_job(int64 job_id);
 extern char *citus_hash_column(Oid relid);
 extern void citus_settle(Oid target);
 extern void citus_enlist(Oid target);
 
 /* remote.c */
 extern bool shard_is_remote(Oid leaf);
+extern bool shard_is_target(Oid target);
 extern List *shard_foreign_leaves(Oid target);
 extern List *shard_columns(Oid relid);
 extern int64 shard_run(const char *sql, const SqlArg *args, int nargs);
@@ -36,16 +38,19 @@ extern bool shard_has_rows(Oid leaf);
 
 /* check.c */
 extern void shard_refuse(Oid target, const char *what, const char *why, const char *hint);
+extern void shard_check_new_table(const JobTable *table);
 extern void shard_check_table(const Job *job, const JobTable *table);
 extern void shard_check_statement(const Statement *statement);
 
 /* foreign_target.c */
 extern void foreign_target_check(const Job *job, const JobTable *table);
+extern void foreign_target_settle(Oid target);
 extern void foreign_target_check_key(const Statement *statement);
 
 /* stage.c */
 extern const char *stage_column(Oid leaf, TupleDesc staged, const Statement *statement);
-extern void stage_create(Oid work, Oid leaf, const Statement *statement);
+extern void shard_prepare(Oid work, Oid leaf, const Statement *statement);
+extern Oid shard_create_work_table(Oid leaf, const char *name);
 extern Oid stage_or_work_table(Oid work);
 extern int64 stage_tag(const Task *task);
 extern void stage_seal(const Work *work);
@@ -59,6 +64,7 @@ extern void stage_writer_put(StageWriter *writer, HeapTuple tuple);
 extern const Extent *stage_writer_finish(StageWriter *writer);
 
 /* deliver.c */
+extern void shard_settle(Oid target);
 extern void shard_apply(Portion *portion);
 extern void shard_publish(const Work *work, LoadMode mode);
 extern void shard_clear(Oid leaf, const char *condition);

@@ -65,19 +65,13 @@ stage_column(Oid leaf, TupleDesc staged, const Statement *statement)
 	return NULL;
 }
 
-/* Does nothing unless the rows can be placed beside the leaf's. */
-void
-stage_create(Oid work, Oid leaf, const Statement *statement)
+static void
+create_stage(Oid work, Oid leaf, const char *column, bool publishes)
 {
-	Relation rel = table_open(work, AccessShareLock);
-	const char *column = stage_column(leaf, rel->rd_att, statement);
 	char *name = psprintf(CATALOG_SCHEMA ".%s", stage_name(work));
 	const char *role = quote_identifier(GetUserNameFromId(GetUserId(), false));
 	Scope scope;
 
-	table_close(rel, NoLock);
-	if (column == NULL)
-		return;
 	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
 	scope_set("search_path", "pg_catalog, pg_temp");
 	scope_set("default_table_access_method", "heap");
@@ -88,12 +82,36 @@ stage_create(Oid work, Oid leaf, const Statement *statement)
 	sql_command(psprintf("GRANT SELECT, INSERT, DELETE ON %s TO %s", name, role));
 
 	/* The owner looks for the highest values of its sequences' columns. */
-	if (statement == NULL)
+	if (publishes)
 		sql_command(psprintf("GRANT SELECT ON %s TO %s", name,
 							 quote_identifier(GetUserNameFromId(target_owner(leaf), false))));
 	scope_leave(scope);
 	hide_from_dumps(RelationRelationId, find_stage(work));
 	ForceSyncCommit();
+}
+
+/* Give a new work table a stage, if its rows can be placed beside the leaf's. */
+void
+shard_prepare(Oid work, Oid leaf, const Statement *statement)
+{
+	Relation rel = table_open(work, AccessShareLock);
+	const char *column = stage_column(leaf, rel->rd_att, statement);
+
+	table_close(rel, NoLock);
+	if (column != NULL)
+		create_stage(work, leaf, column, statement == NULL);
+}
+
+/* For "copy" and "replace".  SQL reads it, and it never takes the leaf's place. */
+Oid
+shard_create_work_table(Oid leaf, const char *name)
+{
+	Relation rel = table_open(leaf, AccessShareLock);
+	Oid work = work_table_create_staging(rel->rd_att, rel->rd_rel->reltablespace, name);
+
+	table_close(rel, NoLock);
+	shard_prepare(work, leaf, NULL);
+	return work;
 }
 
 int64

@@ -31,6 +31,9 @@ typedef struct Statement
 
 /* statement.c */
 extern char *statement_text(const Statement *statement, const char *rows);
+extern char *statement_update_text(const Statement *statement, const char *rows);
+extern char *statement_insert_text(const Statement *statement, const char *rows);
+extern void statement_check_text(const Statement *statement, const char *sql);
 extern void statement_check(const Statement *statement);
 extern bool statement_spans_source(const Statement *statement);
 extern bool statement_deletes(const Statement *statement);

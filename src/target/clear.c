@@ -12,6 +12,7 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "shard/shard.h"
 #include "target/inspect.h"
 #include "target/replica.h"
 #include "util/progress.h"
@@ -53,9 +54,13 @@ clear_leaf(Oid leaf, const char *condition)
 {
 	Replica *replica = replica_open(leaf);
 	Scope scope = scope_enter(replica->rel->rd_rel->relowner);
-	bool truncates = condition == NULL && replica->rel->trigdesc == NULL;
+	bool is_remote = shard_is_remote(leaf);
+	bool truncates = condition == NULL && replica->rel->trigdesc == NULL && !is_remote;
 
-	if (!truncates)
+	citus_settle(leaf);
+	if (is_remote)
+		shard_clear(leaf, condition);
+	else if (!truncates)
 		delete_rows(replica, condition ? condition : "true");
 	replica_close(replica);
 	if (truncates)

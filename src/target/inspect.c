@@ -15,7 +15,6 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_publication.h"
 #include "catalog/pg_trigger.h"
-#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "utils/partcache.h"
 #include "utils/snapmgr.h"
@@ -23,6 +22,7 @@
 #include "utils/typcache.h"
 
 #include "compat.h"
+#include "shard/shard.h"
 #include "target/inspect.h"
 #include "util/names.h"
 #include "util/sql.h"
@@ -198,29 +198,13 @@ inspect_leaf(TargetFacts *facts, Relation rel)
 	facts->locks += LOCKS_PER_LEAF;
 
 	if (rel->rd_rel->relkind == RELKIND_FOREIGN_TABLE)
-		facts->unreachable = "it is a foreign table or has a foreign partition";
+		facts->remote = "it is a foreign table or has a foreign partition";
 	else if (rel->rd_rel->relpersistence != RELPERSISTENCE_PERMANENT)
 		facts->needs_sql = "it is unlogged";
 	else if (rel->rd_rel->relam != HEAP_TABLE_AM_OID)
 		facts->needs_sql = "it is not a heap";
 	else if (is_published(rel))
 		facts->needs_sql = "it is in a publication";
-}
-
-/* Writing to the heap of a Citus table succeeds, yet no query finds the rows. */
-static bool
-is_citus_table(Oid target)
-{
-	Scope scope;
-	List *rows;
-
-	if (!OidIsValid(get_extension_oid("citus", true)))
-		return false;
-	scope = scope_enter_portable();
-	rows = sql_select(
-		psprintf("SELECT FROM pg_dist_partition WHERE logicalrelid = %u", target));
-	scope_leave(scope);
-	return rows != NIL;
 }
 
 TargetFacts *
@@ -255,8 +239,10 @@ target_inspect(Oid target)
 	}
 	table_close(root, AccessShareLock);
 
-	if (is_citus_table(target))
-		facts->unreachable = "Citus manages it";
+	if (citus_manages(target))
+		facts->remote = "Citus manages it";
+	if (facts->remote != NULL)
+		facts->needs_sql = facts->needs_one_statement = facts->remote;
 	facts->layout_print = fingerprint(layout.data);
 	facts->index_print = fingerprint(indexes.data);
 	facts->file_print = fingerprint(files.data);
@@ -274,7 +260,7 @@ target_has_rows(Oid target)
 	{
 		Relation rel = open_target(leaf);
 
-		if (!found && RELKIND_HAS_TABLE_AM(rel->rd_rel->relkind))
+		if (!found && RELKIND_HAS_TABLE_AM(rel->rd_rel->relkind) && !citus_manages(leaf))
 		{
 			TupleTableSlot *slot = table_slot_create(rel, NULL);
 			TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);

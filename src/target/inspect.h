@@ -16,7 +16,7 @@ typedef struct TargetFacts
 	char *file_print;
 	const char *needs_sql;			 /* why its files cannot be swapped, or NULL */
 	const char *needs_one_statement; /* why batches would not add up to one, or NULL */
-	const char *unreachable;		 /* why its rows are not in its own files, or NULL */
+	const char *remote;				 /* why its rows are not in its own files, or NULL */
 	bool fires_as_replica;			 /* it has an ALWAYS or REPLICA trigger */
 	int locks;						 /* that publishing it takes */
 } TargetFacts;

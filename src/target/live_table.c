@@ -11,6 +11,7 @@
 #include "utils/hsearch.h"
 
 #include "compat.h"
+#include "shard/shard.h"
 #include "target/inspect.h"
 #include "target/replica.h"
 #include "target/router.h"
@@ -33,6 +34,7 @@ struct LiveTable
 	HTAB *leaves;
 	Leaf *current; /* where the last row was found */
 	TupleTableSlot *moved;
+	CitusRows *citus; /* if not NULL, it does all the work */
 	bool fires;
 
 	const List *routed_columns;
@@ -53,6 +55,7 @@ live_open(Oid target)
 								HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	table->moved = ExecInitExtraTupleSlot(table->estate, RelationGetDescr(table->root),
 										  &TTSOpsVirtual);
+	table->citus = citus_rows_open(table->root);
 	if (table->root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
 		table->router = router_begin(table->root, table->estate);
 	return table;
@@ -102,8 +105,14 @@ leaf_for(LiveTable *table, TupleTableSlot *row)
 void
 live_insert(LiveTable *table, TupleTableSlot *row)
 {
-	Leaf *leaf = leaf_for(table, row);
+	Leaf *leaf;
 
+	if (table->citus != NULL)
+	{
+		citus_rows_insert(table->citus, row);
+		return;
+	}
+	leaf = leaf_for(table, row);
 	execute_attr_map_slot(leaf->from_root, row, leaf->replica->slot);
 	replica_insert(leaf->replica);
 }
@@ -161,6 +170,8 @@ find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wante
 bool
 live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lock)
 {
+	if (table->citus != NULL)
+		return citus_rows_find(table->citus, attnums, wanted);
 	if (table->router != NULL && !equal(table->routed_columns, attnums))
 	{
 		table->can_route = decide_partition(table, attnums);
@@ -179,9 +190,16 @@ live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lo
 void
 live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps)
 {
-	Replica *replica = table->current->replica;
-	const AttrMap *map = table->current->from_root;
+	Replica *replica;
+	const AttrMap *map;
 
+	if (table->citus != NULL)
+	{
+		citus_rows_update(table->citus, row, keeps);
+		return;
+	}
+	replica = table->current->replica;
+	map = table->current->from_root;
 	slot_getallattrs(replica->found);
 	for (int i = 0; i < map->maplen; i++)
 		if (map->attnums[i] != 0 && keeps[map->attnums[i] - 1])
@@ -206,7 +224,10 @@ live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps)
 void
 live_delete(LiveTable *table)
 {
-	replica_delete(table->current->replica);
+	if (table->citus != NULL)
+		citus_rows_delete(table->citus);
+	else
+		replica_delete(table->current->replica);
 }
 
 void

@@ -24,6 +24,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "shard/shard.h"
 #include "target/apply.h"
 #include "target/inspect.h"
 #include "target/shaper.h"
@@ -206,7 +207,8 @@ truncate_target(Oid target)
 		LockRelationOid(relid, AccessExclusiveLock);
 	fire_truncate_triggers(tree, ExecBSTruncateTriggers);
 	foreach_oid (leaf, target_leaves(target))
-		truncate_leaf(leaf);
+		if (!shard_is_remote(leaf))
+			truncate_leaf(leaf);
 
 	/* Only decoding reads this.  A publication may send the root alone, or the leaves. */
 	if (XLogLogicalInfoActive())
@@ -297,7 +299,8 @@ refill_clear(Oid target)
 	ExecBSDeleteTriggers(root->estate, root->info);
 	old_rows = capture_rows(root, CMD_DELETE);
 	foreach_oid (leaf, target_leaves(target))
-		delete_rows(leaf);
+		if (!shard_is_remote(leaf))
+			delete_rows(leaf);
 	ExecASDeleteTriggers(root->estate, root->info, old_rows);
 	refill_end(root);
 }

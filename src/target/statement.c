@@ -220,6 +220,42 @@ statement_text(const Statement *statement, const char *rows)
 	pg_unreachable();
 }
 
+/* The first half of an upsert where there is no MERGE, or NULL.  It leaves the key alone. */
+char *
+statement_update_text(const Statement *statement, const char *rows)
+{
+	List *inserted = NIL;
+	List *updated = NIL;
+	List *set = NIL;
+
+	upsert_columns(statement, &inserted, &updated);
+	foreach_ptr (char, name, updated)
+		if (key_position(statement, name) < 0)
+			set = lappend(set, name);
+	if (set == NIL)
+		return NULL;
+	return psprintf("UPDATE %s AS t SET %s FROM (%s) AS s"
+					" WHERE %s AND pg_catalog.record_image_ne(ROW(%s), ROW(%s))",
+					searched_table(statement), each_column(set, "", " = s."), rows,
+					key_condition(statement), each_column(set, "t.", NULL),
+					each_column(set, "s.", NULL));
+}
+
+/* And the second. */
+char *
+statement_insert_text(const Statement *statement, const char *rows)
+{
+	List *inserted = NIL;
+	List *updated = NIL;
+
+	upsert_columns(statement, &inserted, &updated);
+	return psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM (%s) AS s"
+					" WHERE NOT EXISTS (SELECT FROM %s AS t WHERE %s)",
+					relation_name(statement->target), each_column(inserted, "", NULL),
+					each_column(inserted, "s.", NULL), rows, searched_table(statement),
+					key_condition(statement));
+}
+
 static MergeStmt *
 parse_merge(const Statement *statement, const char *clauses)
 {
@@ -256,13 +292,12 @@ name_merge_clauses(void *argument)
 	errcontext("merge_clauses \"%s\"", (const char *) argument);
 }
 
-static void
-check_without_rows(void *argument)
+/* Plan and start some text of the statement, without running it. */
+void
+statement_check_text(const Statement *statement, const char *sql)
 {
-	const Statement *statement = argument;
 	ErrorContextCallback callback = {error_context_stack, name_merge_clauses,
 									 unconstify(char *, statement->merge_clauses)};
-	char *sql;
 
 	if (statement->verb == VERB_MERGE)
 	{
@@ -273,10 +308,15 @@ check_without_rows(void *argument)
 					errmsg("merge_clauses must begin with WHEN"));
 	}
 
-	sql = sample_text(statement);
 	sql_end(sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0,
 					  EXEC_FLAG_EXPLAIN_ONLY));
 	error_context_stack = callback.previous;
+}
+
+static void
+check_without_rows(void *argument)
+{
+	statement_check_text(argument, sample_text(argument));
 }
 
 /*

@@ -37,6 +37,8 @@ static Progress *own;
 /* How many calls of users' functions are under way. */
 static volatile sig_atomic_t function_depth;
 
+static volatile sig_atomic_t is_delegated;
+
 static needs_fmgr_hook_type next_needs_fmgr_hook;
 static fmgr_hook_type next_fmgr_hook;
 
@@ -95,7 +97,7 @@ sample_progress(void)
 	bool computes = cpu_advanced() && wait_class != PG_WAIT_EXTENSION;
 	bool waits = wait_class == PG_WAIT_LOCK || wait_class == PG_WAIT_IPC;
 
-	if ((command_advanced() || computes || waits) && function_depth == 0)
+	if ((command_advanced() || computes || waits || is_delegated) && function_depth == 0)
 		progress_beat();
 }
 
@@ -169,6 +171,13 @@ progress_beat(void)
 {
 	if (own)
 		pg_atomic_fetch_add_u32(&own->beats, 1);
+}
+
+/* While other servers work on our statement, waiting for them counts as progress. */
+void
+progress_delegate(bool delegated)
+{
+	is_delegated = delegated;
 }
 
 void

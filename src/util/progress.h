@@ -25,6 +25,7 @@ extern void progress_init(Progress *progress);
 extern void progress_attach(Progress *progress);
 
 extern void progress_beat(void);
+extern void progress_delegate(bool delegated);
 extern void progress_task(int64 task_id);
 extern void progress_add(int64 rows, int64 bytes);
 extern void progress_activity(const char *format, ...) pg_attribute_printf(1, 2);

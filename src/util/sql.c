@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "executor/spi.h"
+#include "executor/tstoreReceiver.h"
 #include "parser/parser.h"
 #include "tcop/tcopprot.h"
 #include "utils/array.h"
@@ -137,7 +138,8 @@ argument_types(const SqlArg *args, int nargs)
 static ParamListInfo
 argument_values(const SqlArg *args, int nargs)
 {
-	ParamListInfo params = makeParamList(nargs);
+	/* Citus crashes on an empty list. */
+	ParamListInfo params = nargs > 0 ? makeParamList(nargs) : NULL;
 
 	for (int i = 0; i < nargs; i++)
 		params->params[i] = (ParamExternData){.value = args[i].value,
@@ -268,6 +270,15 @@ sql_begin(PlannedStmt *plan, const char *sql, const SqlArg *args, int nargs, int
 	return query;
 }
 
+/* All three stages, with a plan made for these values. */
+QueryDesc *
+sql_start(const char *sql, const SqlArg *args, int nargs)
+{
+	return sql_begin(
+		pg_plan_query(sql_analyze(sql, args, nargs), sql, 0, argument_values(args, nargs)), sql,
+		args, nargs, 0);
+}
+
 /* The next row of a SELECT, or NULL. */
 TupleTableSlot *
 sql_next(QueryDesc *query)
@@ -291,16 +302,26 @@ sql_end(QueryDesc *query)
 	PopActiveSnapshot();
 }
 
-/* Collect the Rows that are left, at most "limit" unless that is 0, and end. */
+/*
+ * Collect the Rows, at most "limit" unless that is 0, and end.  Citus runs parts of a
+ * query in its hook on ExecutorRun(), which sql_next() would pass by.
+ */
 List *
 sql_rows(QueryDesc *query, int64 limit)
 {
 	TupleDesc desc = CreateTupleDescCopy(query->tupDesc);
-	TupleTableSlot *slot;
+	TupleTableSlot *slot = MakeSingleTupleTableSlot(desc, &TTSOpsMinimalTuple);
+	Tuplestorestate *store = tuplestore_begin_heap(false, false, MAX_KILOBYTES);
 	List *rows = NIL;
 
-	while ((limit == 0 || list_length(rows) < limit) && (slot = sql_next(query)) != NULL)
+	query->dest = CreateDestReceiver(DestTuplestore);
+	SetTuplestoreDestReceiverParams(query->dest, store, CurrentMemoryContext, false, NULL,
+									NULL);
+	ExecutorRun(query, ForwardScanDirection, limit);
+	while (tuplestore_gettupleslot(store, true, false, slot))
 		rows = lappend(rows, make_row(desc, ExecCopySlotHeapTuple(slot)));
+	ExecDropSingleTupleTableSlot(slot);
+	tuplestore_end(store);
 	sql_end(query);
 	return rows;
 }
@@ -309,8 +330,7 @@ sql_rows(QueryDesc *query, int64 limit)
 List *
 sql_select(const char *sql)
 {
-	return sql_rows(sql_begin(sql_plan(sql_analyze(sql, NULL, 0), sql), sql, NULL, 0, 0),
-					0);
+	return sql_rows(sql_start(sql, NULL, 0), 0);
 }
 
 /*

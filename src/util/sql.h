@@ -77,6 +77,7 @@ extern Query *sql_analyze(const char *sql, const SqlArg *args, int nargs);
 extern PlannedStmt *sql_plan(Query *query, const char *sql);
 extern QueryDesc *sql_begin(PlannedStmt *plan, const char *sql, const SqlArg *args,
 							int nargs, int eflags);
+extern QueryDesc *sql_start(const char *sql, const SqlArg *args, int nargs);
 extern TupleTableSlot *sql_next(QueryDesc *query);
 extern List *sql_rows(QueryDesc *query, int64 limit);
 extern void sql_end(QueryDesc *query);

@@ -26,6 +26,7 @@
 
 #include "catalog/stream.h"
 #include "follow/replay.h"
+#include "shard/shard.h"
 #include "util/fault.h"
 #include "util/sql.h"
 #include "worker/control.h"
@@ -168,7 +169,10 @@ apply_claim(Claim *claim)
 	/* The source writes money under the same setting. */
 	level = NewGUCNestLevel();
 	scope_set("lc_monetary", "C");
-	if (claim->queued.needs_care || attempt_call(apply_eagerly, claim) != NULL)
+
+	/* A wait for a lock on a node of Citus cannot be seen, so nobody would give way. */
+	if (claim->queued.needs_care || citus_serves_job(claim->job->id) ||
+		attempt_call(apply_eagerly, claim) != NULL)
 	{
 		await_commit_of(claim, claim->number - 1, false);
 		if ((error = attempt_call(apply_carefully, claim)) != NULL)

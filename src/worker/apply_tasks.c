@@ -15,6 +15,7 @@
 #include "plan/graph.h"
 #include "plan/plan.h"
 #include "settings.h"
+#include "shard/shard.h"
 #include "target/work_table.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
@@ -63,7 +64,8 @@ run_key(const Job *job, JobTable *table, Task *task)
 	char *repeated;
 
 	progress_activity("checking the key of %s", table->source_name);
-	repeated = statement_repeated_key(table_statement(job, table), task->work_table);
+	repeated = statement_repeated_key(table_statement(job, table),
+									  stage_or_work_table(task->work_table));
 	if (repeated != NULL && job->mode == MODE_UPSERT)
 		ereport(
 			ERROR, errcode(ERRCODE_CARDINALITY_VIOLATION),
@@ -233,7 +235,11 @@ apply_group(const Job *job, const JobTable *first, Task *task, Rejects *rejects)
 			check_source_is_whole(table, ((Portion *) llast(portions))->statement);
 			tolerated += Min(options_max_errors(job, table), PG_INT32_MAX);
 		}
-	apply_together(portions, &rejects->sink, tolerated);
+	if (shard_is_target(first->target))
+		foreach_ptr (Portion, whole, portions)
+			shard_apply(whole);
+	else
+		apply_together(portions, &rejects->sink, tolerated);
 
 	forboth (member, members, portion, portions)
 		if (((JobTable *) lfirst(member))->number == first->number)

@@ -9,6 +9,7 @@
 #include "utils/ruleutils.h"
 
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "source/definition.h"
 #include "source/foreign.h"
 #include "target/draft.h"
@@ -85,9 +86,12 @@ static Oid
 create_staging_table(const Job *job, const JobTable *table, const char *name)
 {
 	Mapping *mapping = mapping_open(job, table);
-	Oid relid = work_table_create_staging(rows_plan(mapping)->recipe.output,
+	RowPlan *plan = rows_plan(mapping);
+	Oid relid = work_table_create_staging(plan->recipe.output,
 										  mapping->target->rd_rel->reltablespace, name);
 
+	if (citus_manages(table->target))
+		shard_prepare(relid, table->target, rows_statement(mapping, plan));
 	mapping_close(mapping);
 	return relid;
 }
@@ -117,9 +121,12 @@ run_prepare(const Job *job, JobTable *table, Task *task)
 		}
 		if (work_for_leaf(job->id, leaf) != NULL)
 			continue;
-		relid = mode_publishes(job->mode) ?
-					work_table_create_like(leaf, psprintf("%s_%u", name, leaf)) :
-					create_staging_table(job, table, name);
+		if (!mode_publishes(job->mode))
+			relid = create_staging_table(job, table, name);
+		else if (shard_is_remote(leaf))
+			relid = shard_create_work_table(leaf, psprintf("%s_%u", name, leaf));
+		else
+			relid = work_table_create_like(leaf, psprintf("%s_%u", name, leaf));
 		work_insert(table, relid, leaf, work_table_filenode(relid));
 	}
 }
@@ -139,6 +146,7 @@ run_seal(const Job *job, JobTable *table, Task *task)
 						   stands ? steps_indexes_to_build(job, table, work->leaf) : NIL);
 	if (!stands)
 	{
+		stage_seal(work);
 		seal_work_table(rel, extent_list_of_work(work->relid));
 		work_set_seal(work->relid, seal);
 	}

@@ -17,6 +17,7 @@
 #include "follow/slot.h"
 #include "plan/plan.h"
 #include "settings.h"
+#include "shard/shard.h"
 #include "target/draft.h"
 #include "target/work_table.h"
 #include "util/fault.h"
@@ -233,6 +234,7 @@ control_begin_following(Job *job)
 void
 control_drop_work(const Work *work)
 {
+	stage_drop(work->relid);
 	if (OidIsValid(work->leaf))
 		drop_hidden(RelationRelationId, work->relid);
 	else

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "shard/shard.h"
 #include "target/foreign_key.h"
 #include "target/inspect.h"
 #include "util/fault.h"
@@ -159,7 +160,8 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 		bool loses_rows = false;
 		List *referencing = NIL;
 
-		if (!key->is_valid ||
+		/* The nodes of Citus check rows as they arrive. */
+		if (!key->is_valid || citus_manages(linitial_oid(key->referencing)) ||
 			(sorted_oids_hold(done, key->oid) && is_all_in(key, direct)))
 			continue;
 

@@ -9,10 +9,12 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/table.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "shard/shard.h"
 #include "target/inspect.h"
 #include "target/page_writer.h"
 #include "target/work_table.h"
@@ -29,6 +31,7 @@ typedef struct Outlet
 {
 	Oid leaf;
 	PageWriter *writer;
+	StageWriter *stage; /* in its place, for rows that wait on other servers */
 	bool may_overflow; /* a row may be too big even after TOAST */
 } Outlet;
 
@@ -63,10 +66,10 @@ close_guard(Loader *loader)
 	loader->is_guarded = false;
 }
 
-static PageWriter *
-open_writer(Loader *loader, Oid leaf, TupleDesc layout)
+static void
+open_writer(Loader *loader, Outlet *outlet, TupleDesc layout)
 {
-	Work *work = work_for_leaf(loader->table->job_id, leaf);
+	Work *work = work_for_leaf(loader->table->job_id, outlet->leaf);
 	const Extent *spare = NULL;
 	Relation rel;
 
@@ -82,7 +85,10 @@ open_writer(Loader *loader, Oid leaf, TupleDesc layout)
 	foreach_ptr (Extent, extent, loader->spare)
 		if (extent->work_table == work->relid)
 			spare = extent;
-	return page_writer_begin(rel, loader->leaf_count, spare);
+	outlet->stage = stage_writer_begin(rel, loader->task, loader->leaf_count);
+	if (outlet->stage != NULL)
+		table_close(rel, NoLock);
+	outlet->writer = outlet->stage ? NULL : page_writer_begin(rel, loader->leaf_count, spare);
 }
 
 static bool
@@ -116,7 +122,7 @@ outlet_for(Loader *loader, Relation leaf)
 		TupleDesc layout = leaf ? RelationGetDescr(leaf) : loader->plan->recipe.output;
 
 		close_guard(loader);
-		loader->last_outlet->writer = open_writer(loader, relid, layout);
+		open_writer(loader, loader->last_outlet, layout);
 		loader->last_outlet->may_overflow = may_overflow(layout);
 	}
 	return loader->last_outlet;
@@ -171,6 +177,11 @@ static pg_noinline bool
 put_slowly(Loader *loader, const Outlet *outlet, HeapTuple shaped, HeapTuple fetched)
 {
 	close_guard(loader);
+	if (outlet->stage != NULL)
+	{
+		stage_writer_put(outlet->stage, shaped);
+		return true;
+	}
 	if (!outlet->may_overflow)
 	{
 		page_writer_put(outlet->writer, shaped);
@@ -248,7 +259,7 @@ load_rows(Loader *loader, Reader *reader)
 		{
 			Outlet *outlet = outlet_for(loader, leaf);
 
-			if (page_writer_try_put(outlet->writer, tuple) ||
+			if ((outlet->writer && page_writer_try_put(outlet->writer, tuple)) ||
 				put_slowly(loader, outlet, tuple, fetched))
 				task->rows_loaded++;
 		}
@@ -301,6 +312,6 @@ load_batch(const Job *job, const JobTable *table, Task *task, const RowPlan *pla
 		extent_delete_spare(task);
 	hash_seq_init(&outlets, loader.outlets);
 	while ((outlet = hash_seq_search(&outlets)) != NULL)
-		extent_save(task, page_writer_finish(outlet->writer));
+		extent_save(task, outlet->stage ? stage_writer_finish(outlet->stage) : page_writer_finish(outlet->writer));
 	rejects_end(loader.rejects);
 }

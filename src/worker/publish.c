@@ -18,6 +18,7 @@
 #include "catalog/event.h"
 #include "plan/graph.h"
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "target/sequence.h"
 #include "target/work_table.h"
 #include "util/fault.h"
@@ -50,6 +51,7 @@ verify_targets(Round *round)
 	{
 		round->current = table;
 		steps_reveal_target(table);
+		shard_settle(table->target);
 		plan_check_target(round->job, table, table->direct);
 	}
 	round->current = NULL;

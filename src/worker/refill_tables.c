@@ -10,6 +10,7 @@
 
 #include "compat.h"
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "target/foreign_key.h"
 #include "target/inspect.h"
 #include "target/work_table.h"
@@ -50,6 +51,11 @@ fill_table(Filling *filling, const JobTable *table)
 	{
 		Refusal *refusal = palloc(sizeof(Refusal));
 
+		if (shard_is_remote(work->leaf))
+		{
+			shard_publish(work, filling->job->mode);
+			continue;
+		}
 		*refusal = (Refusal){table, work,
 							 refill_insert(work->leaf, work->relid, &rejects->sink)};
 		if (refusal->rows != NIL)

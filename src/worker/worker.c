@@ -9,6 +9,7 @@
 #include "utils/guc.h"
 #include "utils/timestamp.h"
 
+#include "shard/shard.h"
 #include "util/json.h"
 #include "worker/following.h"
 #include "worker/process.h"
@@ -104,6 +105,10 @@ run_task(Task *task)
 	table = table_get(task->job_id, task->table_no);
 	if (job == NULL || table == NULL)
 		process_exit(true);
+	if (task->kind == TASK_APPLY)
+		shard_settle(table->target);
+	else if (task->kind != TASK_READ || task->attempt > 1)
+		citus_settle(table->target);
 	handlers[task->kind](job, table, task);
 	task_complete(task);
 	more_tasks = steps_advance(job, table_lock(task->job_id, task->table_no));

@@ -1,0 +1,159 @@
+# Loads into foreign partitions on two servers and into MariaDB end exact, also when the
+# target crashes after the others have committed and before it has.
+
+use strict;
+use warnings FATAL => 'all';
+
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+use Bulkload::MariaDB;
+use Bulkload::Shards;
+use Bulkload::Test;
+use Bulkload::Trouble;
+
+my $source = start_source();
+my $target = start_target(conf => "bulkload.checkpoint_size = 64kB\nbulkload.max_attempts = 30");
+my @shards = map { start_source(name => "shard$_") } 0, 1;
+my $pair = gated_pair($source, $target, rows => 1000, source_sql => 'CREATE TABLE gone AS TABLE t LIMIT 0');
+
+# A shard's commit waits at the gate, and goes through even if its client is gone.
+my $shard_sql = <<~'SQL';
+	CREATE TABLE t (id int, v text);
+	CREATE INDEX ON t (id);
+	CREATE TABLE parted (id int, v text) PARTITION BY LIST (id);
+	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS $$
+	BEGIN
+		WHILE pg_sequence_last_value('public.closed') = 1 LOOP PERFORM pg_sleep(0.05); END LOOP;
+		RETURN NULL;
+	END $$;
+	CREATE SEQUENCE closed MINVALUE 0;
+	CREATE CONSTRAINT TRIGGER pass AFTER INSERT OR UPDATE OR DELETE ON t
+		INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION pass();
+	SQL
+$pair->on_target('DROP TABLE t; CREATE TABLE t (v text, id int) PARTITION BY HASH (id)');
+for my $i (0, 1)
+{
+	$shards[$i]->safe_psql('postgres', $shard_sql);
+	$pair->on_target(<<~"SQL");
+		CREATE SERVER shard$i FOREIGN DATA WRAPPER postgres_fdw
+			OPTIONS (host '127.0.0.1', port '${\ $shards[$i]->port}', dbname 'postgres');
+		CREATE USER MAPPING FOR CURRENT_USER SERVER shard$i OPTIONS (user :'USER');
+		CREATE FOREIGN TABLE t$i PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER $i)
+			SERVER shard$i OPTIONS (table_name 't');
+		SQL
+}
+$pair->on_target('CREATE FOREIGN TABLE parted (id int, v text) SERVER shard0');
+
+my $rows = '(SELECT id, v FROM t)';
+my @by_id = (q{key => '{id}'});
+my @delete_gone = ('legacy.gone', q{target => 't'}, q{mode => 'delete'}, @by_id);
+
+refused_ok($pair, qr/cannot use mode append/, 'legacy.t', q{mode => 'append'});
+refused_ok($pair, qr/cannot use mode merge/, 'legacy.t', q{mode => 'merge'}, @by_id,
+	q{merge_clauses => 'WHEN MATCHED THEN DELETE'});
+refused_ok($pair, qr/cannot use "max_errors"/, 'legacy.t', 'max_errors => 1');
+refused_ok($pair, qr/could not move/, 'legacy.t', q{mode => 'upsert'}, q{key => '{v}'});
+refused_ok($pair, qr/plain remote table/, 'legacy.t', q{target => 'parted'}, q{mode => 'delete'}, @by_id);
+like(
+	$pair->error_of(q{BEGIN; SELECT bulkload_start('legacy.t'); SELECT 1 / 0}),
+	qr/one at a time.*ALTER SERVER shard0 OPTIONS \(ADD batch_size/s,
+	'a slow batch_size is pointed out');
+$pair->on_target("ALTER SERVER shard$_ OPTIONS (batch_size '100')") for 0, 1;
+
+# Returns trouble that crashes a node while the second shard is committing.
+sub crash_in_commit
+{
+	my ($node) = @_;
+
+	$shards[1]->safe_psql('postgres', q{SELECT setval('closed', 1)});
+	return sub {
+		my $committing = q{FROM pg_stat_activity WHERE wait_event = 'PgSleep'};
+
+		$shards[1]->poll_query_until('postgres', "SELECT count(*) > 0 $committing") or die "no commit\n";
+		crash($node);
+
+		# The next attempt must not overtake that commit.
+		$pair->wait_until(q{SELECT count(*) > 0 FROM bulkload.workers WHERE activity ~ '^waiting for writers'})
+		  if $node == $target;
+		$shards[1]->safe_psql('postgres', q{SELECT setval('closed', 0)});
+	};
+}
+
+for my $node ($target, $shards[1])
+{
+	my $through = 'through a crash of ' . $node->name;
+
+	$pair->on_target('DELETE FROM t');
+	load_through($pair, crash_in_commit($node), 'legacy.t');
+	$pair->same_rows_ok($rows, "copy $through");
+
+	change_source($pair, 't');
+	load_through($pair, crash_in_commit($node), 'legacy.t', q{mode => 'replace'});
+	$pair->same_rows_ok($rows, "replace $through");
+
+	change_source($pair, 't');
+	load_through($pair, crash_in_commit($node), 'legacy.t', q{mode => 'upsert'}, @by_id);
+	$pair->same_rows_ok($rows, "upsert $through");
+
+	$pair->on_source('WITH d AS (DELETE FROM t WHERE id % 7 = 0 RETURNING *) INSERT INTO gone TABLE d');
+	load_through($pair, crash_in_commit($node), @delete_gone);
+	$pair->same_rows_ok($rows, "delete $through");
+}
+refused_ok($pair, qr/is not empty/, 'legacy.t');
+
+$pair->on_source(q{INSERT INTO gone VALUES (NULL, 'x')});
+like(
+	$pair->load_error('legacy.gone', q{target => 't'}, q{mode => 'upsert'}, @by_id),
+	qr/key column "id" is null/,
+	'a null key cannot be upserted twice');
+$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
+
+SKIP:
+{
+	skip 'MariaDB or mysql_fdw is not installed', 1 unless Bulkload::MariaDB::available();
+	my $mariadb = Bulkload::MariaDB->new(PostgreSQL::Test::Utils::tempdir(),
+		PostgreSQL::Test::Cluster::get_free_port());
+	my $into = q{target => 'maria.t'};
+
+	$mariadb->query('CREATE DATABASE shop; CREATE TABLE shop.t (id int PRIMARY KEY, v text)');
+	$pair->on_target($mariadb->import_sql('shop', 'maria'));
+	refused_ok($pair, qr/sql_mode/, 'legacy.t', $into);
+	$pair->on_source('TRUNCATE gone; DELETE FROM t WHERE id > 300; CREATE SCHEMA maria; CREATE VIEW maria.t AS TABLE t');
+
+	# Each row commits by itself, and the twentieth waits at the gate.
+	$pair->on_target(<<~'SQL');
+		ALTER SERVER maria OPTIONS (sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES');
+		CREATE SEQUENCE written;
+		CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN PERFORM gate(nextval(''written'') = 20); RETURN coalesce(NEW, OLD); END';
+		CREATE TRIGGER pass BEFORE INSERT OR DELETE ON maria.t FOR EACH ROW EXECUTE FUNCTION pass();
+		SQL
+	refused_ok($pair, qr/first column/, 'legacy.t', $into, q{mode => 'upsert'}, q{key => '{v}'});
+
+	my %crash = (target => sub { crash($target) }, MariaDB => sub { $mariadb->stop; $mariadb->start });
+	for my $victim (sort keys %crash)
+	{
+		my $load_ok = sub {
+			my ($mode, @arguments) = @_;
+
+			$pair->on_target(q{SELECT setval('written', 1); INSERT INTO gates VALUES ('gate') ON CONFLICT DO NOTHING});
+			load_through($pair, sub { await_gate($pair); $crash{$victim}->(); open_gates($pair) },
+				@arguments, $into, "mode => '$mode'");
+			$pair->same_rows_ok('maria.t', "$mode into MariaDB through a crash of $victim");
+		};
+
+		$mariadb->query('TRUNCATE shop.t');
+		$load_ok->('copy', 'legacy.t');
+		change_source($pair, 't');
+		$load_ok->('replace', 'legacy.t');
+		change_source($pair, 't');
+		$load_ok->('upsert', 'legacy.t', @by_id);
+		$pair->on_source('WITH d AS (DELETE FROM t WHERE id % 7 = 0 RETURNING *) INSERT INTO gone TABLE d');
+		$load_ok->('delete', 'legacy.gone', @by_id);
+	}
+}
+
+nothing_left_ok($pair, 'nothing is left');
+done_testing();
