@@ -207,7 +207,8 @@ try_to_publish(int64 job_id, const List *tables, LockWait *wait)
 	}
 	if (lock_wait_gave_up(wait, error))
 		return false;
-	if (round.current == NULL || fault_kind(error) == FAULT_PASSING)
+	if (round.current == NULL || fault_kind(error) == FAULT_PASSING ||
+		fault_kind(error) == FAULT_SOURCE_AWAY)
 		ReThrowError(error);
 
 	table = table_get(job_id, round.current->number);

@@ -137,8 +137,10 @@ $pair->on_target(<<~'SQL');
 	SET citus.enable_ddl_propagation = off;
 	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
 		'BEGIN PERFORM public.gate(true); SET LOCAL synchronous_commit = on; RETURN NULL; END';
-	CREATE CONSTRAINT TRIGGER pass AFTER INSERT OR UPDATE ON bulkload.task INITIALLY DEFERRED FOR EACH ROW
-		WHEN (NEW.kind = 'finish' OR NEW.kind = 'apply' AND NEW.state = 'complete') EXECUTE FUNCTION pass();
+	CREATE TRIGGER publishes AFTER INSERT ON bulkload.task FOR EACH ROW
+		WHEN (NEW.kind = 'finish') EXECUTE FUNCTION pass();
+	CREATE CONSTRAINT TRIGGER applies AFTER UPDATE ON bulkload.task INITIALLY DEFERRED FOR EACH ROW
+		WHEN (NEW.kind = 'apply' AND NEW.state = 'complete') EXECUTE FUNCTION pass();
 	DELETE FROM gates;
 	SQL
 
@@ -189,7 +191,7 @@ for my $node ($target, $workers[1])
 	load_through_crashes($node, 'legacy.gone', q{target => 't'}, q{mode => 'append'});
 	$pair->same_rows_ok($rows, "append $through");
 }
-$pair->on_target('DROP TRIGGER pass ON bulkload.task');
+$pair->on_target('DROP FUNCTION pass CASCADE');
 
 # A job that fails is read again, and the rows of its first reading must not count.
 $pair->on_target(q{TRUNCATE t; ALTER TABLE t ADD CONSTRAINT picky CHECK (id <> 3000)});
