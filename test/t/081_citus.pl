@@ -107,7 +107,7 @@ sub require_standby
 {
 	my ($name) = @_;
 
-	$target->adjust_conf('postgresql.conf', 'synchronous_standby_names', "'$name'");
+	$target->append_conf('postgresql.conf', "synchronous_standby_names = '$name'");
 	$target->reload;
 	return;
 }
@@ -122,7 +122,7 @@ sub crash_in_doubt
 	isnt(join('', map { $_->safe_psql('citus', 'SELECT gid FROM pg_prepared_xacts') } @workers),
 		'', 'the change is in doubt');
 	$node->stop('immediate');
-	$target->adjust_conf('postgresql.conf', 'synchronous_standby_names', q{''});
+	$target->append_conf('postgresql.conf', q{synchronous_standby_names = ''});
 	if ($node != $target)
 	{
 		$target->reload;
