@@ -40,6 +40,12 @@ check_citus(const Job *job, Oid target)
 	List *leaves = target_leaves(target);
 	bool follows = json_bool(job->arguments, "follow");
 
+	if (citus_hash_column(target) != NULL)
+	{
+		citus_check_role(GetUserId());
+		if (mode_publishes(job->mode))
+			citus_check_role(target_owner(target));
+	}
 	if (follows && !has_primary_key(target))
 		shard_refuse(target, "\"follow\"", "Citus cannot tell equal rows apart.",
 					 "Give the target a primary key.");

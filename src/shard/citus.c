@@ -64,6 +64,23 @@ citus_hash_column(Oid relid)
 	return row ? row_text(row, "name") : NULL;
 }
 
+/* Citus does not repeat a GRANT on an extension's schema, where the stages are. */
+void
+citus_check_role(Oid role)
+{
+	char *name = GetUserNameFromId(role, false);
+
+	if (!superuser_arg(role) &&
+		catalog_row("SELECT FROM run_command_on_workers(format("
+					"   'SELECT has_schema_privilege(%L, ''bulkload'', ''USAGE'')', $1))"
+					" WHERE success AND result = 'f'",
+					arg_text(name)) != NULL)
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("role \"%s\" may not use schema bulkload on the nodes of Citus", name),
+				errhint("SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO %s');",
+						quote_identifier(name)));
+}
+
 static void
 require_all_nodes(void)
 {

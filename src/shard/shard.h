@@ -24,6 +24,7 @@ extern bool citus_manages(Oid relid);
 extern bool citus_shards_schema(Oid schema);
 extern bool citus_serves_job(int64 job_id);
 extern char *citus_hash_column(Oid relid);
+extern void citus_check_role(Oid role);
 extern void citus_settle(Oid target);
 extern void citus_enlist(Oid target);
 

@@ -182,14 +182,14 @@ bulkload_worker_main(Datum argument)
 	process_begin();
 
 	/*
-	 * A checkpoint that a crash takes back goes together with its rows.  The
+	 * A checkpoint that a crash takes back goes together with its rows, unless
+	 * those are on the nodes of Citus.  The
 	 * leader's commits, which users act on, wait for all that came before.
 	 */
 	me->is_applier = me->entry->queue.dispatcher_pid != 0;
-	if (!me->is_applier)
-		SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_OVERRIDE);
-
 	transaction_begin();
+	if (!me->is_applier && !citus_serves_job(my_job_id()))
+		SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_OVERRIDE);
 	if ((job = job_get(my_job_id())) == NULL)
 		process_exit(true);
 	process_adopt_settings(job);

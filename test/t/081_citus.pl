@@ -115,10 +115,10 @@ sub require_standby
 # Crashes a node once the coordinator has committed what the workers have only prepared.
 sub crash_in_doubt
 {
-	my ($node) = @_;
+	my ($node, $pid) = @_;
 	my $waiting = q{FROM pg_stat_activity WHERE wait_event = 'SyncRep'};
 
-	$pair->wait_until("SELECT count(*) > 0 $waiting");
+	$pair->wait_until("SELECT count(*) > 0 $waiting AND pid = $pid");
 	isnt(join('', map { $_->safe_psql('citus', 'SELECT gid FROM pg_prepared_xacts') } @workers),
 		'', 'the change is in doubt');
 	$node->stop('immediate');
@@ -136,10 +136,10 @@ sub crash_in_doubt
 $pair->on_target(<<~'SQL');
 	SET citus.enable_ddl_propagation = off;
 	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
-		'BEGIN PERFORM public.gate(true); SET LOCAL synchronous_commit = on; RETURN NULL; END';
+		'BEGIN PERFORM public.gate(true); RETURN NULL; END';
 	CREATE TRIGGER publishes AFTER INSERT ON bulkload.task FOR EACH ROW
 		WHEN (NEW.kind = 'finish') EXECUTE FUNCTION pass();
-	CREATE CONSTRAINT TRIGGER applies AFTER UPDATE ON bulkload.task INITIALLY DEFERRED FOR EACH ROW
+	CREATE TRIGGER applies AFTER UPDATE ON bulkload.task FOR EACH ROW
 		WHEN (NEW.kind = 'apply' AND NEW.state = 'complete') EXECUTE FUNCTION pass();
 	DELETE FROM gates;
 	SQL
@@ -157,9 +157,10 @@ sub load_through_crashes
 		await_gate($pair);
 		is($pair->on_target('SELECT sum(pg_table_size(work_table)) <= 8192 FROM bulkload.work_table'),
 			't', 'the coordinator holds no rows');
+		my $pid = $pair->on_target(q{SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'});
 		require_standby('absent');
 		$pair->on_target('CHECKPOINT; SET synchronous_commit = local; DELETE FROM gates');
-		crash_in_doubt($node);
+		crash_in_doubt($node, $pid);
 	};
 
 	$pair->on_target(q{INSERT INTO gates VALUES ('gate')});
@@ -206,8 +207,6 @@ $pair->wait_for_state($job, 'following');
 for my $node ($target, $workers[1])
 {
 	await_caught_up($pair, $job);
-	require_standby('absent');
-	$pair->on_target('CHECKPOINT');
 	$pair->on_source(<<~'SQL');
 		BEGIN;
 		UPDATE t SET v = md5(v) WHERE id % 100 = 1;
@@ -216,7 +215,7 @@ for my $node ($target, $workers[1])
 		INSERT INTO t SELECT min(id) - 1 FROM t;
 		COMMIT;
 		SQL
-	crash_in_doubt($node);
+	crash($node);
 	$pair->on_source('UPDATE t SET v = 1 WHERE id % 100 = 2');
 	await_caught_up($pair, $job);
 	$pair->same_rows_ok($rows, 'follow through a crash of ' . $node->name);
@@ -234,9 +233,10 @@ $pair->on_target(<<~'SQL');
 	ALTER TABLE parted OWNER TO loader;
 	ALTER TABLE low OWNER TO loader;
 	ALTER TABLE high OWNER TO loader;
-	SET ROLE loader;
-	CALL bulkload_wait(bulkload_start('legacy.small', target => 'parted', mode => 'replace'));
 	SQL
+my $as_loader = q{SET ROLE loader; CALL bulkload_wait(bulkload_start('legacy.small', target => 'parted', mode => 'replace'))};
+like($pair->error_of($as_loader), qr/may not use schema bulkload on the nodes/, 'a role needs a grant on the workers');
+$pair->on_target("SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO loader'); $as_loader");
 holds_small_ok('parted', 'an ordinary role loads its own table');
 
 $job = $pair->start('legacy.small', q{target => 't'}, q{mode => 'replace'}, q{max_rate => '1kB'});
