@@ -52,9 +52,10 @@ check_citus(const Job *job, Oid target)
 	foreach_ptr (ForeignKey, key, foreign_keys_touching(leaves))
 	{
 		if (follows)
-			shard_refuse(target, "\"follow\"",
-						 "Citus would enforce its foreign keys on changes that arrive out of order.",
-						 "Add the foreign keys after bulkload_finish().");
+			shard_refuse(
+				target, "\"follow\"",
+				"Citus would enforce its foreign keys on changes that arrive out of order.",
+				"Add the foreign keys after bulkload_finish().");
 		foreach_oid (leaf, job->mode == MODE_REPLACE ? key->referenced : NIL)
 			if (list_member_oid(leaves, leaf))
 				shard_refuse(target, "mode replace",
@@ -87,13 +88,15 @@ shard_check_table(const Job *job, const JobTable *table)
 
 	foreach_oid (leaf, job->mode == MODE_COPY ? target_leaves(table->target) : NIL)
 		if (shard_is_remote(leaf) && shard_has_rows(leaf))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("target %s is not empty", table_target_name(table)),
-					errhint("Mode copy fills an empty table.  Empty it, or use mode replace "
-							"or upsert."));
+			ereport(
+				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("target %s is not empty", table_target_name(table)),
+				errhint("Mode copy fills an empty table.  Empty it, or use mode replace "
+						"or upsert."));
 }
 
-/* Rows like the staged ones.  The target stands in for a stage, being colocated with it. */
+/* Rows like the staged ones.  The target stands in for a stage, being colocated with it.
+ */
 static char *
 sample_rows(const Statement *statement, const char *placing)
 {
@@ -106,7 +109,8 @@ sample_rows(const Statement *statement, const char *placing)
 		const char *value =
 			placing && strcmp(name, placing) == 0 ?
 				quote_identifier(citus_hash_column(statement->target)) :
-				psprintf("NULL::%s", format_type_be_qualified(getBaseType(column->atttypid)));
+				psprintf("NULL::%s",
+						 format_type_be_qualified(getBaseType(column->atttypid)));
 
 		values = lappend(values, psprintf("%s AS %s", value, quote_identifier(name)));
 	}
@@ -115,7 +119,8 @@ sample_rows(const Statement *statement, const char *placing)
 							  "pg_catalog.generate_series(1, 2) OFFSET 0");
 }
 
-/* Like statement_check().  Citus and the wrappers raise their own objections in planning. */
+/* Like statement_check().  Citus and the wrappers raise their own objections in planning.
+ */
 void
 shard_check_statement(const Statement *statement)
 {
@@ -131,10 +136,11 @@ shard_check_statement(const Statement *statement)
 		shard_refuse(target, "mode merge", "Citus merges only into distributed tables.",
 					 "Use mode upsert.");
 	else if (statement->key != NIL && column != NULL && placing == NULL)
-		shard_refuse(target, "this key", "Rows could not be matched shard by shard.",
-					 psprintf("Include distribution column \"%s\" in \"key\"; for mode merge, "
-							  "it must have the same type in the source.",
-							  column));
+		shard_refuse(
+			target, "this key", "Rows could not be matched shard by shard.",
+			psprintf("Include distribution column \"%s\" in \"key\"; for mode merge, "
+					 "it must have the same type in the source.",
+					 column));
 
 	if (statement->verb != VERB_UPSERT)
 	{

@@ -75,22 +75,26 @@ citus_check_role(Oid role)
 					"   'SELECT has_schema_privilege(%L, ''bulkload'', ''USAGE'')', $1))"
 					" WHERE success AND result = 'f'",
 					arg_text(name)) != NULL)
-		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("role \"%s\" may not use schema bulkload on the nodes of Citus", name),
-				errhint("SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO %s');",
-						quote_identifier(name)));
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("role \"%s\" may not use schema bulkload on the nodes of Citus", name),
+			errhint(
+				"SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO %s');",
+				quote_identifier(name)));
 }
 
 static void
 require_all_nodes(void)
 {
-	List *rows = shard_select("SELECT format('%s:%s', nodename, nodeport) AS node"
-							  " FROM run_command_on_workers('SELECT 1') WHERE NOT success",
-							  NULL, 0);
+	List *rows =
+		shard_select("SELECT format('%s:%s', nodename, nodeport) AS node"
+					 " FROM run_command_on_workers('SELECT 1') WHERE NOT success",
+					 NULL, 0);
 
 	if (rows != NIL)
-		ereport(ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
-				errmsg("Citus node %s does not answer", row_text(linitial(rows), "node")));
+		ereport(
+			ERROR, errcode(ERRCODE_SQLCLIENT_UNABLE_TO_ESTABLISH_SQLCONNECTION),
+			errmsg("Citus node %s does not answer", row_text(linitial(rows), "node")));
 }
 
 /*

@@ -28,7 +28,8 @@ struct CitusRows
 	int nargs;
 };
 
-/* NULL unless Citus manages the table.  It lasts as long as the current memory context. */
+/* NULL unless Citus manages the table.  It lasts as long as the current memory context.
+ */
 CitusRows *
 citus_rows_open(Relation target)
 {
@@ -123,8 +124,8 @@ insert_row(CitusRows *rows, TupleTableSlot *row)
 		names = lappend(names, pstrdup(column_name(rows, lfirst_int(cell))));
 		values = lappend(values, parameter(rows, row, lfirst_int(cell)));
 	}
-	run(rows, psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)", rows->name,
-					   names_join(names, ", "), names_join(values, ", ")));
+	run(rows, psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE VALUES (%s)",
+					   rows->name, names_join(names, ", "), names_join(values, ", ")));
 }
 
 void
@@ -146,9 +147,10 @@ citus_rows_find(CitusRows *rows, const List *attnums, TupleTableSlot *wanted)
 
 	MemoryContextReset(rows->context);
 	old = MemoryContextSwitchTo(rows->context);
-	sql = psprintf("SELECT * FROM %s WHERE %s LIMIT 1", rows->name,
-				   matching(rows, wanted,
-							list_difference_int(rows->key, attnums) ? attnums : rows->key));
+	sql =
+		psprintf("SELECT * FROM %s WHERE %s LIMIT 1", rows->name,
+				 matching(rows, wanted,
+						  list_difference_int(rows->key, attnums) ? attnums : rows->key));
 	found = shard_select(sql, rows->args, rows->nargs);
 	rows->nargs = 0;
 
@@ -158,9 +160,10 @@ citus_rows_find(CitusRows *rows, const List *attnums, TupleTableSlot *wanted)
 		int position = 0;
 
 		for (int i = 0; i < rows->desc->natts; i++)
-			if (!(rows->found->tts_isnull[i] = TupleDescAttr(rows->desc, i)->attisdropped))
-				rows->found->tts_values[i] =
-					heap_getattr(row->tuple, ++position, row->desc, &rows->found->tts_isnull[i]);
+			if (!(rows->found->tts_isnull[i] =
+					  TupleDescAttr(rows->desc, i)->attisdropped))
+				rows->found->tts_values[i] = heap_getattr(
+					row->tuple, ++position, row->desc, &rows->found->tts_isnull[i]);
 		ExecStoreVirtualTuple(rows->found);
 	}
 	MemoryContextSwitchTo(old);

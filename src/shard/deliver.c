@@ -33,10 +33,12 @@ refuse_null_keys(const Portion *portion)
 	foreach_ptr (char, column, portion->statement->staged_key)
 		if (sql_select(psprintf("SELECT FROM %s WHERE %s IS NULL LIMIT 1",
 								relation_name(portion->work), quote_identifier(column))))
-			ereport(ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-					errmsg("key column \"%s\" is null in the source", column),
-					errdetail("A retry would insert that row into a foreign table twice."),
-					errhint("Leave such rows out with \"filter\", or choose another \"key\"."));
+			ereport(
+				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+				errmsg("key column \"%s\" is null in the source", column),
+				errdetail("A retry would insert that row into a foreign table twice."),
+				errhint(
+					"Leave such rows out with \"filter\", or choose another \"key\"."));
 }
 
 /* See that earlier attempts are over.  Call it before the transaction uses any target. */
@@ -51,7 +53,8 @@ void
 shard_apply(Portion *portion)
 {
 	const Statement *statement = portion->statement;
-	char *rows = select_rows(shard_columns(portion->work), stage_or_work_table(portion->work));
+	char *rows =
+		select_rows(shard_columns(portion->work), stage_or_work_table(portion->work));
 	ApplyCounts *counts = &portion->counts;
 	char *update;
 
@@ -101,7 +104,8 @@ holds_only_our_rows(const Work *work, const List *columns)
 	List *text = list_make1(psprintf("ROW(%s)::pg_catalog.text COLLATE pg_catalog.\"C\"",
 									 names_join(columns, ", ")));
 
-	return shard_select(psprintf("%s EXCEPT ALL %s LIMIT 1", select_rows(text, work->leaf),
+	return shard_select(psprintf("%s EXCEPT ALL %s LIMIT 1",
+								 select_rows(text, work->leaf),
 								 select_rows(text, work->relid)),
 						NULL, 0) == NIL;
 }
@@ -122,7 +126,7 @@ shard_publish(const Work *work, LoadMode mode)
 		shard_clear(work->leaf, NULL);
 	}
 	citus_enlist(work->leaf);
-	run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s", relation_name(work->leaf),
-				 names_join(columns, ", "),
+	run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s",
+				 relation_name(work->leaf), names_join(columns, ", "),
 				 select_rows(columns, stage_or_work_table(work->relid))));
 }

@@ -1,6 +1,7 @@
 /*
  * foreign_target.c
- *		What it takes for a statement on a foreign table to be exact, however often it runs.
+ *		What it takes for a statement on a foreign table to be exact, however often it
+ *runs.
  */
 #include "postgres.h"
 
@@ -33,7 +34,8 @@ option_of(Oid leaf, const char *name)
 	ForeignTable *table = GetForeignTable(leaf);
 	const char *value = foreign_option(table->options, name);
 
-	return value ? value : foreign_option(GetForeignServer(table->serverid)->options, name);
+	return value ? value :
+				   foreign_option(GetForeignServer(table->serverid)->options, name);
 }
 
 static void
@@ -50,7 +52,8 @@ check_leaf(Oid leaf)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("foreign table %s is not writable", relation_name(leaf)),
 				errhint("Set its option \"updatable\"."));
-	if (wrapper_of(leaf) == WRAPPER_MYSQL && !(sql_mode && strcasestr(sql_mode, "STRICT_ALL_TABLES")))
+	if (wrapper_of(leaf) == WRAPPER_MYSQL &&
+		!(sql_mode && strcasestr(sql_mode, "STRICT_ALL_TABLES")))
 		shard_refuse(leaf, "this sql_mode",
 					 "The server would cut off values that do not fit, without an error.",
 					 "Give the foreign server the option sql_mode "
@@ -65,15 +68,18 @@ advise_batch_size(const List *leaves)
 	{
 		const char *size = option_of(leaf, "batch_size");
 
-		if (wrapper_of(leaf) == WRAPPER_POSTGRES && (size == NULL || strcmp(size, "1") == 0))
+		if (wrapper_of(leaf) == WRAPPER_POSTGRES &&
+			(size == NULL || strcmp(size, "1") == 0))
 		{
-			ereport(NOTICE,
-					errmsg("rows go into %s one at a time, as its batch_size is 1",
-						   relation_name(leaf)),
-					errhint("ALTER SERVER %s OPTIONS (%s batch_size '1000');",
-							quote_identifier(
-								GetForeignServer(GetForeignTable(leaf)->serverid)->servername),
-							size ? "SET" : "ADD"));
+			ereport(
+				NOTICE,
+				errmsg("rows go into %s one at a time, as its batch_size is 1",
+					   relation_name(leaf)),
+				errhint(
+					"ALTER SERVER %s OPTIONS (%s batch_size '1000');",
+					quote_identifier(
+						GetForeignServer(GetForeignTable(leaf)->serverid)->servername),
+					size ? "SET" : "ADD"));
 			return;
 		}
 	}
@@ -86,7 +92,8 @@ foreign_target_check(const Job *job, const JobTable *table)
 	List *leaves = shard_foreign_leaves(table->target);
 
 	if (job->mode == MODE_APPEND || job->mode == MODE_MERGE)
-		shard_refuse(table->target, job->mode == MODE_APPEND ? "mode append" : "mode merge", why,
+		shard_refuse(table->target,
+					 job->mode == MODE_APPEND ? "mode append" : "mode merge", why,
 					 "Use mode copy, replace, upsert or delete.");
 	if (json_bool(job->arguments, "follow"))
 		shard_refuse(table->target, "\"follow\"", why,
@@ -103,24 +110,28 @@ check_is_one_heap(Oid leaf)
 {
 	Source *source = source_connect(GetForeignTable(leaf)->serverid, "bulkload check");
 	bool is_plain = field_is_true(source_row(
-		source, psprintf("SELECT relkind = 'r' AND NOT EXISTS"
-						 " (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid)"
-						 " FROM pg_catalog.pg_class c WHERE oid = %s::pg_catalog.regclass",
-						 quote_literal_cstr(foreign_remote_name(leaf))))[0]);
+		source,
+		psprintf("SELECT relkind = 'r' AND NOT EXISTS"
+				 " (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid)"
+				 " FROM pg_catalog.pg_class c WHERE oid = %s::pg_catalog.regclass",
+				 quote_literal_cstr(foreign_remote_name(leaf))))[0]);
 
 	source_close(source);
 	if (!is_plain)
-		shard_refuse(leaf, "this mode",
-					 "postgres_fdw finds the rows to change only in a plain remote table.",
-					 "Make a foreign table for each remote partition, or use mode replace.");
+		shard_refuse(
+			leaf, "this mode",
+			"postgres_fdw finds the rows to change only in a plain remote table.",
+			"Make a foreign table for each remote partition, or use mode replace.");
 }
 
-/* mysql_fdw names a row by its first column, even if that is only part of a primary key. */
+/* mysql_fdw names a row by its first column, even if that is only part of a primary key.
+ */
 static void
 check_key_is_first_column(Oid leaf, const List *key)
 {
 	if (list_length(key) != 1 || get_attnum(leaf, linitial(key)) != 1)
-		shard_refuse(leaf, "this key", "mysql_fdw finds the rows to change by the first column.",
+		shard_refuse(leaf, "this key",
+					 "mysql_fdw finds the rows to change by the first column.",
 					 "Give that column alone as \"key\", or use mode replace.");
 }
 
@@ -175,7 +186,8 @@ await_writers(Oid leaf)
 	if (writers != NULL)
 	{
 		progress_activity("waiting for writers of %s", relation_name(leaf));
-		sql = psprintf("%s AND virtualtransaction = ANY (%s)", sql, quote_literal_cstr(writers));
+		sql = psprintf("%s AND virtualtransaction = ANY (%s)", sql,
+					   quote_literal_cstr(writers));
 		while (source_row(source, sql)[0] != NULL)
 			progress_sleep(WRITER_POLL_MS);
 	}

@@ -110,7 +110,8 @@ shard_has_rows(Oid leaf)
 	List *rows;
 
 	scope_set("row_security", "off");
-	rows = shard_select(psprintf("SELECT 1 FROM %s LIMIT 1", relation_name(leaf)), NULL, 0);
+	rows =
+		shard_select(psprintf("SELECT 1 FROM %s LIMIT 1", relation_name(leaf)), NULL, 0);
 	AtEOXact_GUC(false, level);
 	return rows != NIL;
 }

@@ -60,7 +60,8 @@ stage_column(Oid leaf, TupleDesc staged, const Statement *statement)
 			name = list_nth(statement->staged_key, i);
 	for (int i = 0; name && i < staged->natts; i++)
 		if (strcmp(NameStr(TupleDescAttr(staged, i)->attname), name) == 0 &&
-			TupleDescAttr(staged, i)->atttypid == get_atttype(leaf, get_attnum(leaf, column)))
+			TupleDescAttr(staged, i)->atttypid ==
+				get_atttype(leaf, get_attnum(leaf, column)))
 			return name;
 	return NULL;
 }
@@ -77,14 +78,16 @@ create_stage(Oid work, Oid leaf, const char *column, bool publishes)
 	scope_set("default_table_access_method", "heap");
 	sql_command(psprintf("CREATE TABLE %s (LIKE %s, bulkload_tag bigint)", name,
 						 relation_name(work)));
-	shard_select("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)",
-				 SQL_ARGS(arg_text(name), arg_text(column), arg_text(relation_name(leaf))));
+	shard_select(
+		"SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)",
+		SQL_ARGS(arg_text(name), arg_text(column), arg_text(relation_name(leaf))));
 	sql_command(psprintf("GRANT SELECT, INSERT, DELETE ON %s TO %s", name, role));
 
 	/* The owner looks for the highest values of its sequences' columns. */
 	if (publishes)
-		sql_command(psprintf("GRANT SELECT ON %s TO %s", name,
-							 quote_identifier(GetUserNameFromId(target_owner(leaf), false))));
+		sql_command(
+			psprintf("GRANT SELECT ON %s TO %s", name,
+					 quote_identifier(GetUserNameFromId(target_owner(leaf), false))));
 	scope_leave(scope);
 	hide_from_dumps(RelationRelationId, find_stage(work));
 	ForceSyncCommit();
@@ -120,7 +123,8 @@ stage_tag(const Task *task)
 	return task->id << ATTEMPT_BITS | task->attempt;
 }
 
-/* Leave just the rows of the batches' last attempts, and see that none of them is lost. */
+/* Leave just the rows of the batches' last attempts, and see that none of them is lost.
+ */
 void
 stage_seal(const Work *work)
 {
@@ -129,19 +133,22 @@ stage_seal(const Work *work)
 
 	if (!OidIsValid(stage))
 		return;
-	kept = catalog_row("SELECT coalesce(array_agg(task_id << $2::int | attempt), '{}') AS tags,"
-					   "       sum(row_count)::bigint AS count"
-					   " FROM bulkload.extent WHERE work_table = $1 AND row_count IS NOT NULL",
-					   arg_oid(work->relid), arg_int(ATTEMPT_BITS));
+	kept = catalog_row(
+		"SELECT coalesce(array_agg(task_id << $2::int | attempt), '{}') AS tags,"
+		"       sum(row_count)::bigint AS count"
+		" FROM bulkload.extent WHERE work_table = $1 AND row_count IS NOT NULL",
+		arg_oid(work->relid), arg_int(ATTEMPT_BITS));
 	citus_enlist(work->leaf);
-	shard_run(psprintf("DELETE FROM %s WHERE bulkload_tag OPERATOR(pg_catalog.<>) ALL ('%s')",
-					   relation_name(stage), row_text(kept, "tags")),
-			  NULL, 0);
+	shard_run(
+		psprintf("DELETE FROM %s WHERE bulkload_tag OPERATOR(pg_catalog.<>) ALL ('%s')",
+				 relation_name(stage), row_text(kept, "tags")),
+		NULL, 0);
 	held = linitial(shard_select(
 		psprintf("SELECT pg_catalog.count(*) FROM %s", relation_name(stage)), NULL, 0));
 	if (row_int(held, "count") != row_int(kept, "count"))
 		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
-				errmsg("the nodes hold " INT64_FORMAT " staged rows in place of " INT64_FORMAT,
+				errmsg("the nodes hold " INT64_FORMAT
+					   " staged rows in place of " INT64_FORMAT,
 					   row_int(held, "count"), row_int(kept, "count")));
 }
 

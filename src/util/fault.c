@@ -31,6 +31,11 @@ fault_kind(const ErrorData *error)
 		case ERRCODE_TOO_MANY_CONNECTIONS:
 		case ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION:
 			return FAULT_PASSING;
+		case ERRCODE_INTERNAL_ERROR:
+			/* Citus has no better code for a node that went away in mid-statement. */
+			return error->funcname && strcmp(error->funcname, "ReportResultError") == 0 ?
+					   FAULT_PASSING :
+					   FAULT_LASTING;
 		case ERRCODE_DISK_FULL:
 			return FAULT_DISK_FULL;
 		case ERRCODE_PROTOCOL_VIOLATION:
