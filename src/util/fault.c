@@ -13,6 +13,20 @@
 #define FIRST_DELAY_MS 50
 #define LONGEST_DELAY_MS 10000
 
+/* Citus gives no SQLSTATE when a node goes away in mid-statement. */
+static bool
+is_from_citus_link(const ErrorData *error)
+{
+	static const char *const files[] = {"remote_commands.c", "remote_transaction.c",
+										"multi_copy.c", "adaptive_executor.c",
+										"placement_connection.c"};
+
+	for (int i = 0; error->filename && i < lengthof(files); i++)
+		if (strcmp(error->filename, files[i]) == 0)
+			return true;
+	return false;
+}
+
 FaultKind
 fault_kind(const ErrorData *error)
 {
@@ -32,10 +46,7 @@ fault_kind(const ErrorData *error)
 		case ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION:
 			return FAULT_PASSING;
 		case ERRCODE_INTERNAL_ERROR:
-			/* Citus has no better code for a node that went away in mid-statement. */
-			return error->funcname && strcmp(error->funcname, "ReportResultError") == 0 ?
-					   FAULT_PASSING :
-					   FAULT_LASTING;
+			return is_from_citus_link(error) ? FAULT_PASSING : FAULT_LASTING;
 		case ERRCODE_DISK_FULL:
 			return FAULT_DISK_FULL;
 		case ERRCODE_PROTOCOL_VIOLATION:
