@@ -252,6 +252,9 @@ run_finish(const Job *job, JobTable *table, Task *task)
 		carry_foreign_key(job, table, name);
 	}
 
+	/* Citus lets only one role touch colocated shards in a transaction. */
+	if (citus_manages(table->target))
+		transaction_next();
 	progress_activity("dropping the work tables of %s", table_target_name(table));
 	for (int dropped = 0; (work = work_take(table)) != NULL; dropped++)
 	{
