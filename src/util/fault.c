@@ -13,7 +13,7 @@
 #define FIRST_DELAY_MS 50
 #define LONGEST_DELAY_MS 10000
 
-/* Citus gives no SQLSTATE when a node goes away in mid-statement. */
+/* Citus gives no telling SQLSTATE when a node goes away in mid-statement. */
 static bool
 is_from_citus_link(const ErrorData *error)
 {
@@ -46,6 +46,7 @@ fault_kind(const ErrorData *error)
 		case ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION:
 			return FAULT_PASSING;
 		case ERRCODE_INTERNAL_ERROR:
+		case ERRCODE_IO_ERROR:
 			return is_from_citus_link(error) ? FAULT_PASSING : FAULT_LASTING;
 		case ERRCODE_DISK_FULL:
 			return FAULT_DISK_FULL;
