@@ -12,6 +12,7 @@
 #include "catalog/event.h"
 #include "compat.h"
 #include "plan/options.h"
+#include "shard/shard.h"
 #include "util/fault.h"
 #include "util/json.h"
 #include "util/sql.h"
@@ -166,8 +167,13 @@ bulkload_alter(PG_FUNCTION_ARGS)
 	if (!PG_ARGISNULL(2))
 		job->max_rate = option_rate(text_to_cstring(PG_GETARG_TEXT_PP(2)));
 	if (!PG_ARGISNULL(3))
+	{
 		job->max_errors =
 			option_in_range("max_errors", PG_GETARG_INT64(3), 0, PG_INT64_MAX);
+		foreach_ptr (JobTable, table, table_list(job->id))
+			if (get_rel_name(table->target) && shard_is_target(table->target))
+				shard_check_max_errors(job, table);
+	}
 	job_save(job);
 	PG_RETURN_VOID();
 }

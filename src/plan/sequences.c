@@ -39,7 +39,8 @@ plan_sequence_positions(const JobTable *table)
 		{
 			Work *work = work_for_leaf(table->job_id, leaf);
 
-			relations = lappend_oid(relations, work ? stage_or_work_table(work->relid) : leaf);
+			relations =
+				lappend_oid(relations, work ? stage_or_work_table(work->relid) : leaf);
 		}
 		positions = json_with_text(
 			positions, feed->key,

@@ -75,12 +75,18 @@ shard_check_new_table(const JobTable *table)
 }
 
 void
-shard_check_table(const Job *job, const JobTable *table)
+shard_check_max_errors(const Job *job, const JobTable *table)
 {
 	if (options_max_errors(job, table) > 0)
 		shard_refuse(table->target, "\"max_errors\"",
 					 "Rows that another server refuses cannot be set aside.",
 					 "Load into a local table first, and from there into the target.");
+}
+
+void
+shard_check_table(const Job *job, const JobTable *table)
+{
+	shard_check_max_errors(job, table);
 	if (citus_manages(table->target))
 		check_citus(job, table->target);
 	else

@@ -40,6 +40,7 @@ extern bool shard_has_rows(Oid leaf);
 /* check.c */
 extern void shard_refuse(Oid target, const char *what, const char *why, const char *hint);
 extern void shard_check_new_table(const JobTable *table);
+extern void shard_check_max_errors(const Job *job, const JobTable *table);
 extern void shard_check_table(const Job *job, const JobTable *table);
 extern void shard_check_statement(const Statement *statement);
 

@@ -220,7 +220,8 @@ statement_text(const Statement *statement, const char *rows)
 	pg_unreachable();
 }
 
-/* The first half of an upsert where there is no MERGE, or NULL.  It leaves the key alone. */
+/* The first half of an upsert where there is no MERGE, or NULL.  It leaves the key alone.
+ */
 char *
 statement_update_text(const Statement *statement, const char *rows)
 {

@@ -274,9 +274,9 @@ sql_begin(PlannedStmt *plan, const char *sql, const SqlArg *args, int nargs, int
 QueryDesc *
 sql_start(const char *sql, const SqlArg *args, int nargs)
 {
-	return sql_begin(
-		pg_plan_query(sql_analyze(sql, args, nargs), sql, 0, argument_values(args, nargs)), sql,
-		args, nargs, 0);
+	return sql_begin(pg_plan_query(sql_analyze(sql, args, nargs), sql, 0,
+								   argument_values(args, nargs)),
+					 sql, args, nargs, 0);
 }
 
 /* The next row of a SELECT, or NULL. */

@@ -160,8 +160,7 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 		bool loses_rows = false;
 		List *referencing = NIL;
 
-		/* The nodes of Citus check rows as they arrive. */
-		if (!key->is_valid || citus_manages(linitial_oid(key->referencing)) ||
+		if (!key->is_valid ||
 			(sorted_oids_hold(done, key->oid) && is_all_in(key, direct)))
 			continue;
 
@@ -171,7 +170,9 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 		foreach_oid (leaf, key->referencing)
 			if (loses_rows || sorted_oids_hold(own, leaf))
 				referencing = lappend_oid(referencing, leaf);
-		if (referencing == NIL)
+
+		/* The nodes of Citus check rows as they arrive. */
+		if (referencing == NIL || citus_manages(linitial_oid(referencing)))
 			continue;
 
 		foreach_oid (leaf, list_concat_copy(key->referenced, key->referencing))

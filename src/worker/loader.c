@@ -32,7 +32,7 @@ typedef struct Outlet
 	Oid leaf;
 	PageWriter *writer;
 	StageWriter *stage; /* in its place, for rows that wait on other servers */
-	bool may_overflow; /* a row may be too big even after TOAST */
+	bool may_overflow;	/* a row may be too big even after TOAST */
 } Outlet;
 
 typedef struct Loader
@@ -88,7 +88,8 @@ open_writer(Loader *loader, Outlet *outlet, TupleDesc layout)
 	outlet->stage = stage_writer_begin(rel, loader->task, loader->leaf_count);
 	if (outlet->stage != NULL)
 		table_close(rel, NoLock);
-	outlet->writer = outlet->stage ? NULL : page_writer_begin(rel, loader->leaf_count, spare);
+	outlet->writer =
+		outlet->stage ? NULL : page_writer_begin(rel, loader->leaf_count, spare);
 }
 
 static bool
@@ -312,6 +313,7 @@ load_batch(const Job *job, const JobTable *table, Task *task, const RowPlan *pla
 		extent_delete_spare(task);
 	hash_seq_init(&outlets, loader.outlets);
 	while ((outlet = hash_seq_search(&outlets)) != NULL)
-		extent_save(task, outlet->stage ? stage_writer_finish(outlet->stage) : page_writer_finish(outlet->writer));
+		extent_save(task, outlet->stage ? stage_writer_finish(outlet->stage) :
+										  page_writer_finish(outlet->writer));
 	rejects_end(loader.rejects);
 }
