@@ -47,6 +47,9 @@ extern void _PG_init(void);
 #define ExecGetRootToChildMap(info, estate) ((info)->ri_RootToPartitionMap)
 #define EvalPlanQualInit(state, estate, plan, marks, param, relations)                   \
 	EvalPlanQualInit(state, estate, plan, marks, param)
+#define ExecInsertIndexTuples(info, slot, estate, update, quiet, conflict, arbiters,     \
+							  summarizing)                                               \
+	ExecInsertIndexTuples(info, slot, estate, update, quiet, conflict, arbiters)
 #define RelationSetNewRelfilenumber(rel, persistence)                                    \
 	RelationSetNewRelfilenode(rel, persistence)
 #define object_ownercheck(catalog, relid, role) pg_class_ownercheck(relid, role)

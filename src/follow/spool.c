@@ -217,8 +217,8 @@ spool_add_change(Spool *spool, int table_no, const SentRelation *relation,
 	if (change->after != NULL && change->after != change->before)
 		rows[1] = find_row(spool, table_no, relation, change->after);
 
-	is_plain_update =
-		change->before == change->after && spool->key.len <= LONGEST_KEY_KEPT;
+	is_plain_update = rows[0] != NULL && change->before == change->after &&
+					  spool->key.len <= LONGEST_KEY_KEPT;
 	record = add_record(spool, table_no, message, length,
 						is_plain_update ? spool->key.len : 0);
 	position = spool->written + ((char *) record - spool->buffer.data);

@@ -77,9 +77,10 @@ report_changed(const Translation *translation, const char *column, const char *w
 static int
 position_of(const List *names, const char *name)
 {
-	int found = names_match(names, name);
-
-	return found >= 0 && strcmp(list_nth(names, found), name) == 0 ? found : -1;
+	for (int i = 0; i < list_length(names); i++)
+		if (strcmp(list_nth(names, i), name) == 0)
+			return i;
+	return -1;
 }
 
 /* Of a type that is not built in, we can tell only that much. */

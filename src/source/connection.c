@@ -334,7 +334,8 @@ begin(Source *source, const char *snapshot, int lock_timeout_ms, int sqlstate)
 				 sql, quote_literal_cstr(snapshot), source->version));
 	if (!collect_results(source, &rows))
 		report_error(source, sqlstate);
-	source->backend_pid = pg_strtoint32(((char **) linitial(rows))[0]);
+	if (rows != NIL)
+		source->backend_pid = pg_strtoint32(((char **) linitial(rows))[0]);
 }
 
 /* Under the leader's snapshot, or under none yet. */

@@ -21,18 +21,22 @@ typedef struct Run
 	ApplyCounts counts;
 } Run;
 
+/* With "by_tids", only those of the span's rows that are in $1. */
 static char *
-span_statement(const Portion *portion, RowSpan span)
+span_statement(const Portion *portion, RowSpan span, bool by_tids)
 {
 	StringInfoData rows;
 	const char *separator = " AND ctid OPERATOR(pg_catalog.<>) ALL ('{";
 
 	initStringInfo(&rows);
-	appendStringInfo(&rows,
-					 "SELECT * FROM %s WHERE ctid OPERATOR(pg_catalog.>=) '%s'"
-					 " AND ctid OPERATOR(pg_catalog.<) '%s'",
-					 relation_name(portion->work), row_position_text(span.first),
-					 row_position_text(span.end));
+	appendStringInfo(&rows, "SELECT * FROM %s WHERE ", relation_name(portion->work));
+	if (by_tids)
+		appendStringInfoString(&rows, "ctid OPERATOR(pg_catalog.=) ANY ($1)");
+	else
+		appendStringInfo(
+			&rows,
+			"ctid OPERATOR(pg_catalog.>=) '%s' AND ctid OPERATOR(pg_catalog.<) '%s'",
+			row_position_text(span.first), row_position_text(span.end));
 	foreach_ptr (BadRow, bad, portion->left_out)
 		if (bad->position >= span.first && bad->position < span.end)
 		{
@@ -60,6 +64,7 @@ rescans_table(const Plan *plan, bool repeated)
 		case T_IndexOnlyScan:
 			return repeated && ((const IndexOnlyScan *) plan)->indexqual == NIL;
 		case T_TidRangeScan:
+		case T_TidScan:
 			return repeated;
 		case T_SubqueryScan:
 			return rescans_table(((const SubqueryScan *) plan)->subplan, repeated);
@@ -84,7 +89,7 @@ plan_without(const char *sql, const char *const *methods, int count)
 	scope_set("jit", "off");
 	for (int i = 0; i < count; i++)
 		scope_set(methods[i], "off");
-	plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
+	plan = sql_plan(sql_analyze(sql, SQL_ARGS({TIDARRAYOID})), sql);
 	AtEOXact_GUC(false, level);
 	return plan;
 }
@@ -118,7 +123,7 @@ apply_can_use_index(const Portion *portion)
 	static const char *const methods[] = {"enable_seqscan", "enable_indexscan",
 										  "enable_hashjoin", "enable_mergejoin",
 										  "enable_material"};
-	char *sql = span_statement(portion, (RowSpan){1, 2});
+	char *sql = span_statement(portion, (RowSpan){1, 2}, false);
 
 	return !rescans_table(plan_without(sql, methods, lengthof(methods))->planTree, false);
 }
@@ -142,6 +147,24 @@ counts_of(const QueryDesc *query)
 						 query->operation == CMD_DELETE ? rows : 0};
 }
 
+static ApplyCounts
+run_statement(const Portion *portion, RowSpan span, int eflags)
+{
+	SqlArg tids = {TIDARRAYOID};
+	ApplyCounts counts;
+	QueryDesc *query;
+	char *sql;
+
+	tids.isnull = !changed_rows(portion, span, &tids.value);
+	sql = span_statement(portion, span, !tids.isnull);
+	progress_statement(sql);
+	query = sql_begin(plan_statement(sql), sql, &tids, 1, eflags);
+	ExecutorRun(query, ForwardScanDirection, 0);
+	counts = counts_of(query);
+	sql_end(query);
+	return counts;
+}
+
 /* With EXEC_FLAG_SKIP_TRIGGERS, AFTER triggers are only queued, at the caller's level. */
 ApplyCounts
 apply_span(const Portion *portion, RowSpan span, int eflags)
@@ -149,16 +172,13 @@ apply_span(const Portion *portion, RowSpan span, int eflags)
 	MemoryContext context = AllocSetContextCreate(CurTransactionContext, "bulkload apply",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	char *sql = span_statement(portion, span);
-	ApplyCounts counts;
-	QueryDesc *query;
+	bool in_bulk = row_span_pages(span) > 0 && bulk_append_may_serve(portion);
 
-	progress_statement(sql);
-	query = sql_begin(plan_statement(sql), sql, NULL, 0, eflags);
-	ExecutorRun(query, ForwardScanDirection, 0);
-	counts = counts_of(query);
-	sql_end(query);
+	/* Even without rows, the statement checks the privileges. */
+	ApplyCounts counts = run_statement(portion, in_bulk ? NO_ROWS : span, eflags);
 
+	if (in_bulk)
+		counts.inserted = bulk_append(portion, span);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
 	progress_beat();

@@ -58,6 +58,13 @@ extern ErrorData *apply_attempt(Verb verb, void (*function)(void *), void *argum
 extern void apply_batch(Portion *portion, BadRowSink *sink);
 extern void apply_check_constraints_at_once(void);
 
+/* bulk_append.c */
+extern bool bulk_append_may_serve(const Portion *portion);
+extern int64 bulk_append(const Portion *portion, RowSpan span);
+
+/* changed_rows.c */
+extern bool changed_rows(const Portion *portion, RowSpan span, Datum *tids);
+
 /* apply_together.c */
 extern void apply_together(const List *portions, BadRowSink *sink, int64 tolerated);
 

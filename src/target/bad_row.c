@@ -47,6 +47,16 @@ row_span_of_table(Oid work)
 	return span;
 }
 
+/* Under the active snapshot. */
+TableScanDesc
+row_span_scan(Relation work, RowSpan span)
+{
+	ItemPointerData first = row_position_tid(span.first);
+	ItemPointerData last = row_position_tid(span.end - 1);
+
+	return table_beginscan_tidrange(work, GetActiveSnapshot(), &first, &last);
+}
+
 ItemPointerData
 row_position_tid(int64 position)
 {

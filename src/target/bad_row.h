@@ -5,6 +5,7 @@
 #ifndef BULKLOAD_BAD_ROW_H
 #define BULKLOAD_BAD_ROW_H
 
+#include "access/relscan.h"
 #include "executor/tuptable.h"
 #include "utils/jsonb.h"
 #include "utils/relcache.h"
@@ -40,6 +41,7 @@ typedef ErrorData *SpanTaker(void *argument, RowSpan span);
 extern RowSpan row_span_of_pages(int64 first_page, int64 end_page);
 extern RowSpan row_span_of_table(Oid work);
 extern int64 row_span_pages(RowSpan span);
+extern TableScanDesc row_span_scan(Relation work, RowSpan span);
 extern ItemPointerData row_position_tid(int64 position);
 extern char *row_position_text(int64 position);
 

@@ -64,12 +64,16 @@ static void
 add_to_extent(PageWriter *writer, PageRun run)
 {
 	Extent *extent = &writer->extent;
-	PageRun *last = extent->run_count > 0 ? &extent->runs[extent->run_count - 1] : NULL;
 
-	if (last != NULL && last->first + last->count == run.first)
+	if (extent->run_count > 0)
 	{
-		last->count += run.count;
-		return;
+		PageRun *last = &extent->runs[extent->run_count - 1];
+
+		if (last->first + last->count == run.first)
+		{
+			last->count += run.count;
+			return;
+		}
 	}
 	if (extent->run_count == writer->run_capacity)
 		extent->runs =
