@@ -40,6 +40,13 @@ hide_from_dumps(Oid catalog, Oid object)
 void
 show_in_dumps(Oid catalog, Oid object)
 {
+	/* From 17 on, pg_upgrade makes members of a table's row type and its array too. */
+	Oid type = catalog == RelationRelationId ? get_rel_type_id(object) :
+			   catalog == TypeRelationId	 ? get_array_type(object) :
+											   InvalidOid;
+
+	if (OidIsValid(type))
+		show_in_dumps(TypeRelationId, type);
 	deleteDependencyRecordsForClass(catalog, object, ExtensionRelationId,
 									DEPENDENCY_EXTENSION);
 	CommandCounterIncrement();
@@ -56,7 +63,8 @@ drop_hidden(Oid catalog, Oid object)
 		return;
 	show_in_dumps(catalog, object);
 	performDeletion(&address, DROP_CASCADE,
-					PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY);
+					PERFORM_DELETION_INTERNAL | PERFORM_DELETION_QUIETLY |
+						PERFORM_DELETION_SKIP_EXTENSIONS);
 }
 
 static Datum

@@ -108,6 +108,10 @@ like(
 	qr/public.t was altered.*Resume the job/s,
 	'a target that may have changed takes a second resume');
 resumes_ok($upgraded, 'pg_upgrade');
+is( $upgraded->safe_psql(
+		$name, q{SELECT count(*) FROM pg_depend WHERE deptype = 'e' AND objid IN ('fresh'::regtype, 'fresh[]'::regtype)}),
+	0,
+	'a published draft leaves the extension with its types');
 
 # Schemas have other OIDs now.
 my $drafts = q{SELECT count(*) FROM pg_namespace WHERE nspname ~ '^bulkload_draft'};
