@@ -14,6 +14,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "common/hashfn.h"
 #include "mb/pg_wchar.h"
 #include "utils/date.h"
 #include "utils/memutils.h"
@@ -25,6 +26,8 @@
 
 /* The most by which a field may grow without asking: alignment, a header, overshoot. */
 #define FIELD_SLACK 24
+
+#define KNOWN_LABELS 128
 
 typedef enum Method
 {
@@ -43,8 +46,17 @@ typedef enum Method
 	DECODE_NUMERIC,
 	DECODE_JSONB,
 	DECODE_ARRAY,
+	DECODE_ENUM,
 	DECODE_RECEIVE
 } Method;
+
+/* A label that the enum's receive function has accepted. */
+typedef struct Label
+{
+	Oid value; /* invalid in a free slot */
+	int length;
+	char text[NAMEDATALEN];
+} Label;
 
 typedef struct Field
 {
@@ -52,6 +64,7 @@ typedef struct Field
 	int short_limit; /* longest payload that gets a one-byte header, or -1 */
 	Form_pg_attribute attribute;
 	Oid element;
+	Label *labels; /* by hash; a newcomer takes the slot */
 	Oid io_parameter;
 	FmgrInfo receive;
 } Field;
@@ -119,6 +132,8 @@ method_for(Oid type)
 		case JSONBOID:
 			return DECODE_JSONB;
 		default:
+			if (type_is_enum(type))
+				return DECODE_ENUM;
 			return OidIsValid(get_element_type(type)) ? DECODE_ARRAY : DECODE_RECEIVE;
 	}
 }
@@ -155,6 +170,8 @@ decoder_create(const RowFormat *format)
 		field->method = method_for(attribute->atttypid);
 		field->attribute = attribute;
 		field->element = get_element_type(attribute->atttypid);
+		if (field->method == DECODE_ENUM)
+			field->labels = palloc0(sizeof(Label) * KNOWN_LABELS);
 		field->short_limit = attribute->attstorage == TYPSTORAGE_PLAIN ?
 								 -1 :
 								 (int) (VARATT_SHORT_MAX - VARHDRSZ_SHORT);
@@ -268,6 +285,35 @@ reserve(Decoder *decoder, const char *out, Size extra, Size unread)
 	return decoder->buffer.data + used;
 }
 
+static inline Label *
+label_slot(const Field *field, const char *data, int length)
+{
+	return &field
+				->labels[hash_bytes((const unsigned char *) data, length) % KNOWN_LABELS];
+}
+
+static inline char *
+put_known_label(const Field *field, char *out, const char *data, int length)
+{
+	const Label *label = label_slot(field, data, length);
+
+	if (!OidIsValid(label->value) || label->length != length ||
+		memcmp(label->text, data, length) != 0)
+		return NULL;
+	out = align(out, ALIGNOF_INT);
+	*(Oid *) out = label->value;
+	return out + sizeof(Oid);
+}
+
+static void
+learn_label(const Field *field, const char *data, int length, Oid value)
+{
+	Label *label = label_slot(field, data, length);
+
+	*label = (Label){value, length};
+	memcpy(label->text, data, length);
+}
+
 static char *
 put_received(Decoder *decoder, Field *field, char *out, const char *data, int length,
 			 Size unread)
@@ -287,6 +333,8 @@ put_received(Decoder *decoder, Field *field, char *out, const char *data, int le
 	if (attribute->attlen == -1)
 		value = PointerGetDatum(PG_DETOAST_DATUM(value));
 	MemoryContextSwitchTo(old);
+	if (field->method == DECODE_ENUM && length < NAMEDATALEN)
+		learn_label(field, data, length, DatumGetObjectId(value));
 
 	length = (int) att_addlength_datum(0, attribute->attlen, value);
 	out = reserve(decoder, out, length, unread);
@@ -360,6 +408,8 @@ put_field(Decoder *decoder, const Field *field, char *out, const char *data, int
 				(length = decode_numeric(data, length, out + VARHDRSZ_SHORT)) < 0)
 				return NULL;
 			return begin_varlena(field, out, length) + length;
+		case DECODE_ENUM:
+			return put_known_label(field, out, data, length);
 		case DECODE_JSONB:
 			if (!decode_jsonb(data, length, &decoder->scratch))
 				return NULL;
