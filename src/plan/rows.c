@@ -68,9 +68,10 @@ travels_as_is(Transport transport, const RemoteColumn *remote, Oid type)
 		return false;
 	if (remote->type < FirstGenbkiObjectId)
 		return remote->type == type && is_portable_builtin(type);
+	if (remote->type_kind == TYPTYPE_ENUM)
+		return type_is_enum(type) && has_all_labels(type, remote->labels);
 	if (transport == TRANSPORT_NATIVE)
-		return remote->type_kind == TYPTYPE_ENUM && type_is_enum(type) &&
-			   has_all_labels(type, remote->labels);
+		return false;
 
 	/* An extension's base type, such as vector or geometry. */
 	local =
