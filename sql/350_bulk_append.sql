@@ -24,3 +24,11 @@ INSERT INTO part VALUES ('old', 1200);
 CALL load($$'legacy.t', mode => 'append', target => 'part', max_errors => 4$$);
 SELECT row_data->'id' AS id FROM bulkload.rejects WHERE job_id = last_job() ORDER BY 1;
 SELECT rows_inserted, (SELECT count(*) FROM part) FROM bulkload.tables WHERE job_id = last_job();
+
+-- A check that reads its table sees each earlier row.
+CREATE TABLE capped (id int, v text);
+CREATE FUNCTION has_room() RETURNS boolean LANGUAGE plpgsql
+AS 'BEGIN RETURN count(*) < 5 FROM public.capped; END';
+ALTER TABLE capped ADD CHECK (has_room());
+CALL load($$'legacy.t', mode => 'append', target => 'capped', filter => 'id <= 8', max_errors => 8$$);
+SELECT count(*) FROM capped;

@@ -165,6 +165,14 @@ run_statement(const Portion *portion, RowSpan span, int eflags)
 	return counts;
 }
 
+/* An extension, such as TimescaleDB, may send the rows elsewhere by a plan of its own. */
+static bool
+has_plain_plan(const Portion *portion)
+{
+	return IsA(plan_statement(span_statement(portion, NO_ROWS, false))->planTree,
+			   ModifyTable);
+}
+
 /* With EXEC_FLAG_SKIP_TRIGGERS, AFTER triggers are only queued, at the caller's level. */
 ApplyCounts
 apply_span(const Portion *portion, RowSpan span, int eflags)
@@ -172,7 +180,8 @@ apply_span(const Portion *portion, RowSpan span, int eflags)
 	MemoryContext context = AllocSetContextCreate(CurTransactionContext, "bulkload apply",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	bool in_bulk = row_span_pages(span) > 0 && bulk_append_may_serve(portion);
+	bool in_bulk = row_span_pages(span) > 0 && bulk_append_may_serve(portion) &&
+				   has_plain_plan(portion);
 
 	/* Even without rows, the statement checks the privileges. */
 	ApplyCounts counts = run_statement(portion, in_bulk ? NO_ROWS : span, eflags);

@@ -12,6 +12,7 @@
 #include "access/tupconvert.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_relation.h"
 #include "utils/snapmgr.h"
 
@@ -30,6 +31,16 @@ typedef struct Appender
 	int count;
 } Appender;
 
+/* Such a check could read the table, and would miss the rows that wait in our slots. */
+static bool
+has_volatile_check(const TupleConstr *constraints)
+{
+	for (int i = 0; constraints && i < constraints->num_check; i++)
+		if (contain_volatile_functions(stringToNode(constraints->check[i].ccbin)))
+			return true;
+	return false;
+}
+
 /* The work table's column for each of the target's; NULL if the target is not plain. */
 static AttrMap *
 map_if_plain(Relation target, Relation work)
@@ -39,7 +50,8 @@ map_if_plain(Relation target, Relation work)
 
 	if (target->rd_rel->relkind != RELKIND_RELATION ||
 		target->rd_rel->relam != HEAP_TABLE_AM_OID || target->rd_rel->relrowsecurity ||
-		target->trigdesc != NULL || target->rd_rules != NULL)
+		target->trigdesc != NULL || target->rd_rules != NULL ||
+		has_volatile_check(target->rd_att->constr))
 		return NULL;
 	for (int i = 0; i < map->maplen; i++)
 	{

@@ -54,6 +54,10 @@ refused_ok($pair, qr/cannot use mode append/, 'legacy.t', q{mode => 'append'});
 refused_ok($pair, qr/cannot use mode merge/, 'legacy.t', q{mode => 'merge'}, @by_id,
 	q{merge_clauses => 'WHEN MATCHED THEN DELETE'});
 refused_ok($pair, qr/cannot use "max_errors"/, 'legacy.t', 'max_errors => 1');
+like(
+	$pair->error_of(q{SELECT bulkload_alter(bulkload_start('legacy.t'), max_errors => 1)}),
+	qr/cannot use "max_errors"/,
+	'nor can max_errors be raised later');
 refused_ok($pair, qr/could not move/, 'legacy.t', q{mode => 'upsert'}, q{key => '{v}'});
 refused_ok($pair, qr/plain remote table/, 'legacy.t', q{target => 'parted'}, q{mode => 'delete'}, @by_id);
 like(
