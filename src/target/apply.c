@@ -194,25 +194,6 @@ apply_span(const Portion *portion, RowSpan span, int eflags)
 	return counts;
 }
 
-/* Like attempt_call(), but keeps nothing, not even locks. */
-ErrorData *
-apply_dry_run(void (*function)(void *), void *argument)
-{
-	Attempt attempt = attempt_begin();
-
-	PG_TRY();
-	{
-		function(argument);
-	}
-	PG_CATCH();
-	{
-		return attempt_catch(attempt);
-	}
-	PG_END_TRY();
-	attempt_undo(attempt);
-	return NULL;
-}
-
 /*
  * Like attempt_call().  Another session may insert a key that an upsert has not
  * found; the next try finds it, and so goes on as long as the key is a new one.

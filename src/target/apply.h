@@ -53,7 +53,6 @@ typedef struct Portion
 /* apply.c */
 extern bool apply_can_use_index(const Portion *portion);
 extern ApplyCounts apply_span(const Portion *portion, RowSpan span, int eflags);
-extern ErrorData *apply_dry_run(void (*function)(void *), void *argument);
 extern ErrorData *apply_attempt(Verb verb, void (*function)(void *), void *argument);
 extern void apply_batch(Portion *portion, BadRowSink *sink);
 extern void apply_check_constraints_at_once(void);

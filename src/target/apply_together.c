@@ -102,7 +102,7 @@ static ErrorData *
 try_span(Search *search, RowSpan span)
 {
 	search->trial = span;
-	return bad_row_error(apply_dry_run(execute_trial, search));
+	return bad_row_error(attempt_dry_run(execute_trial, search));
 }
 
 static void

@@ -18,6 +18,7 @@
 
 #include "compat.h"
 #include "target/apply.h"
+#include "util/fault.h"
 #include "util/names.h"
 #include "util/sql.h"
 
@@ -328,7 +329,7 @@ void
 statement_check(const Statement *statement)
 {
 	ErrorData *error =
-		apply_dry_run(check_without_rows, unconstify(Statement *, statement));
+		attempt_dry_run(check_without_rows, unconstify(Statement *, statement));
 
 	if (error != NULL)
 		ReThrowError(error);

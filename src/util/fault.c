@@ -173,9 +173,8 @@ attempt_catch(Attempt attempt)
 	return error;
 }
 
-/* Call a function in a subtransaction; returns its error, or NULL. */
-ErrorData *
-attempt_call(void (*function)(void *), void *argument)
+static ErrorData *
+call_and_end(void (*function)(void *), void *argument, void (*end)(Attempt))
 {
 	Attempt attempt = attempt_begin();
 
@@ -188,6 +187,20 @@ attempt_call(void (*function)(void *), void *argument)
 		return attempt_catch(attempt);
 	}
 	PG_END_TRY();
-	attempt_keep(attempt);
+	end(attempt);
 	return NULL;
+}
+
+/* Call a function in a subtransaction; returns its error, or NULL. */
+ErrorData *
+attempt_call(void (*function)(void *), void *argument)
+{
+	return call_and_end(function, argument, attempt_keep);
+}
+
+/* Likewise, but keep nothing, not even locks. */
+ErrorData *
+attempt_dry_run(void (*function)(void *), void *argument)
+{
+	return call_and_end(function, argument, attempt_undo);
 }

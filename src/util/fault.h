@@ -44,5 +44,6 @@ extern void attempt_keep(Attempt attempt);
 extern void attempt_undo(Attempt attempt);
 extern ErrorData *attempt_catch(Attempt attempt);
 extern ErrorData *attempt_call(void (*function)(void *), void *argument);
+extern ErrorData *attempt_dry_run(void (*function)(void *), void *argument);
 
 #endif

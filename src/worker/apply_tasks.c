@@ -17,6 +17,7 @@
 #include "settings.h"
 #include "shard/shard.h"
 #include "target/work_table.h"
+#include "util/fault.h"
 #include "worker/process.h"
 #include "worker/tasks.h"
 
@@ -137,7 +138,7 @@ enqueue_group(const Job *job, const TableGroup *group)
 
 	/* An error is left for the task to meet, where it fails just this table. */
 	if (!group->is_circular)
-		(void) apply_dry_run(divide, &division);
+		(void) attempt_dry_run(divide, &division);
 	if (division.whole != NULL)
 		enqueue_batches(job, first, division.whole);
 	else
