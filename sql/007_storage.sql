@@ -14,8 +14,10 @@ CALL on_source($$
     WHERE id = 7;
 $$);
 CALL import();
+-- lz4, if the server was built with it.
+SELECT enumvals[cardinality(enumvals)] AS method FROM pg_settings WHERE name = 'default_toast_compression' \gset
 ALTER TABLE t SET TABLESPACE regress_elsewhere, SET (fillfactor = 50, toast.autovacuum_enabled = off),
-    ALTER packed SET COMPRESSION lz4, ALTER loose SET STORAGE EXTERNAL, ALTER inline SET STORAGE PLAIN,
+    ALTER packed SET COMPRESSION :method, ALTER loose SET STORAGE EXTERNAL, ALTER inline SET STORAGE PLAIN,
     ADD PRIMARY KEY (id) INCLUDE (word) WITH (fillfactor = 20),
     ADD EXCLUDE USING gist (span WITH &&);
 CREATE UNIQUE INDEX t_expression ON t (upper(word) COLLATE "C" text_pattern_ops DESC) NULLS NOT DISTINCT
@@ -45,7 +47,7 @@ CALL load($$'legacy.t', mode => 'replace', segment_rows => 500$$);
 SELECT detail FROM bulkload.events WHERE job_id = last_job() AND kind = 'job_complete';
 TABLE before EXCEPT TABLE definition;
 SELECT same_rows('t'), (SELECT count(*) FROM v);
-SELECT pg_column_compression(packed) AS packed, pg_column_compression(loose) AS loose,
+SELECT pg_column_compression(packed) = :'method' AS packed, pg_column_compression(loose) AS loose,
        pg_column_size(inline) >= 3000 AS inline
 FROM t WHERE id = 7;
 CREATE TABLE dense AS TABLE t;
@@ -74,9 +76,9 @@ CREATE TABLE high (gone int, inline text, loose text, packed text, span int4rang
                    tags int[], word text, id int NOT NULL);
 ALTER TABLE high DROP gone;
 ALTER TABLE tree ATTACH PARTITION high DEFAULT;
-ALTER TABLE low ALTER packed SET COMPRESSION lz4;
+ALTER TABLE low ALTER packed SET COMPRESSION :method;
 CALL load($$'legacy.t', target => 'tree'$$);
-SELECT tableoid::regclass, count(*), max(pg_column_compression(packed)) FROM tree GROUP BY 1 ORDER BY 2;
+SELECT tableoid::regclass, count(*), bool_or(pg_column_compression(packed) = :'method') AS packed FROM tree GROUP BY 1 ORDER BY 2;
 SELECT matches FROM bulkload_verify(last_job());
 
 -- A partition as the target takes only its own rows.

@@ -17,7 +17,7 @@ use PostgreSQL::Test::Cluster;
 
 use Bulkload::Pair;
 
-our @EXPORT = qw(start_source start_target other_postgres);
+our @EXPORT = qw(start_source start_target other_postgres toast_methods);
 
 # Both return a running PostgreSQL::Test::Cluster, with checksums and ready for a standby.
 # Options: name, conf (lines for postgresql.conf), install_path (another PostgreSQL).
@@ -39,6 +39,14 @@ sub other_postgres
 {
 	my ($major) = @_;
 	return $ENV{"INSTALL_PATH_$major"};
+}
+
+# The ways in which a node can compress a column: pglz, and lz4 if it was built with that.
+sub toast_methods
+{
+	my ($node) = @_;
+	return split /\n/,
+	  $node->safe_psql('postgres', q{SELECT unnest(enumvals) FROM pg_settings WHERE name = 'default_toast_compression'});
 }
 
 sub _start_node
