@@ -7,7 +7,7 @@ copy_sources() {
 	for file in "$1"/src/*.[ch] "$1"/src/*/*.[ch] "$1"/test/fuzz/*.[ch] "$1"/*.sql; do
 		[[ -e ${file#"$1"/} ]] || rm -f "$file" "$1/bulkload.so"
 	done
-	for file in Makefile *.control bulkload--*.sql src/*.map src/*.[ch] src/*/*.[ch] test/fuzz/*; do
+	for file in Makefile *.control bulkload--*.sql src/*.map src/*.[ch] src/*/*.[ch] test/{fuzz,sanitize}/*; do
 		cmp -s "$file" "$1/$file" || install -D -m 644 "$file" "$1/$file"
 	done
 }

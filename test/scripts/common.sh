@@ -18,3 +18,4 @@ PATH=$PATH:/usr/sbin:/sbin
 . test/scripts/packages.sh
 . test/scripts/build.sh
 . test/scripts/sandbox.sh
+. test/scripts/sanitize.sh

@@ -31,7 +31,11 @@ install_into_sandbox() {
 	sandbox_bin=$sandbox/install$("$PG_CONFIG" --bindir)
 	copy_postgres
 	say "building for $("$PG_CONFIG" --version)"
-	build install DESTDIR="$sandbox/install"
+	if sanitizing; then
+		install_with_sanitizers install DESTDIR="$sandbox/install"
+	else
+		build install DESTDIR="$sandbox/install"
+	fi
 }
 
 # Lets the tests find another major version, with bulkload if that runs there.
