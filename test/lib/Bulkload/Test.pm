@@ -17,7 +17,7 @@ use PostgreSQL::Test::Cluster;
 
 use Bulkload::Pair;
 
-our @EXPORT = qw(start_source start_target other_postgres toast_methods);
+our @EXPORT = qw(start_source start_target other_postgres require_passwords toast_methods);
 
 # Both return a running PostgreSQL::Test::Cluster, with checksums and ready for a standby.
 # Options: name, conf (lines for postgresql.conf), install_path (another PostgreSQL).
@@ -39,6 +39,17 @@ sub other_postgres
 {
 	my ($major) = @_;
 	return $ENV{"INSTALL_PATH_$major"};
+}
+
+# Makes a node ask for a password over TCP, as it must to serve a role that is no superuser.
+sub require_passwords
+{
+	my ($node) = @_;
+
+	unlink $node->data_dir . '/pg_hba.conf';
+	$node->append_conf('pg_hba.conf', "local all all trust\nhost all all 127.0.0.1/32 scram-sha-256");
+	$node->restart;
+	return;
 }
 
 # The ways in which a node can compress a column: pglz, and lz4 if it was built with that.
