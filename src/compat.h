@@ -95,6 +95,7 @@ executor_state_for(Relation rel)
 /* 17 */
 #if PG_VERSION_NUM < 170000
 
+#define HAVE_INFINITE_INTERVALS false
 #define BGWORKER_BYPASS_ROLELOGINCHECK 0
 #define WaitEventExtensionNew(name) PG_WAIT_EXTENSION
 #define merge_clause_is_by_source(clause) ((void) (clause), false)
@@ -139,6 +140,7 @@ backend_id_pid(BackendId id)
 
 #include "storage/procarray.h"
 
+#define HAVE_INFINITE_INTERVALS true
 #define merge_clause_is_by_source(clause)                                                \
 	((clause)->matchKind == MERGE_WHEN_NOT_MATCHED_BY_SOURCE)
 
@@ -158,6 +160,7 @@ vxid_proc_pid(VirtualTransactionId vxid)
 #define ExecutorRun(query, direction, count) ExecutorRun(query, direction, count, true)
 #define ATTRIBUTE_GENERATED_VIRTUAL 'v'
 #define build_generation_expression(rel, attnum) build_column_default(rel, attnum)
+#define ExecRelGenVirtualNotNull(info, slot, estate, attnums) InvalidAttrNumber
 #define ri_CheckConstraintExprs ri_ConstraintExprs
 #define expand_generated_columns_in_expr(expression, rel, varno) (expression)
 #define index_beginscan(heap, index, snapshot, instrument, keys, orderings)              \

@@ -171,7 +171,7 @@ is_as_imported(Relation foreign)
 void
 mapping_check_remote(const Mapping *mapping)
 {
-	Jsonb *unread = mapping->table->source_columns;
+	List *read = NIL;
 
 	for (int i = 0; i < mapping->foreign->rd_att->natts; i++)
 	{
@@ -190,18 +190,19 @@ mapping_check_remote(const Mapping *mapping)
 				psprintf("column \"%s\" is %s here and %s there",
 						 NameStr(column->attname), format_type_with_typemod(type, typmod),
 						 format_type_with_typemod(remote->type, remote->typmod)));
-		unread = json_without(unread, remote->name);
+		read = lappend(read, makeString(remote->name));
 	}
 
 	/* A column left out on purpose takes its default; one added since would be lost. */
-	foreach_ptr (char, name, json_keys(unread))
+	if (mapping->mode > MODE_UPSERT || !is_as_imported(mapping->foreign))
+		return;
+	foreach_ptr (char, name, json_keys(mapping->table->source_columns))
 	{
 		int wanted = attnameAttNum(mapping->target, name, false);
 
-		if (mapping->mode <= MODE_UPSERT &&
+		if (!list_member(read, makeString(name)) &&
 			(mapping->table->creates_target ||
-			 (wanted > 0 && mapping->sources[wanted - 1] == 0)) &&
-			is_as_imported(mapping->foreign))
+			 (wanted > 0 && mapping->sources[wanted - 1] == 0)))
 			report_mismatch(mapping, ERRCODE_UNDEFINED_COLUMN,
 							psprintf("column \"%s\" exists only there", name));
 	}

@@ -3,12 +3,14 @@
  *		Cutting a table that is read through its own wrapper.
  *
  * Ranges are used only if the wrapper hands them to the source; otherwise each
- * would read the whole table.  Bounds are the user's or, for an integer key, come
- * from min(), max() and count(), which is about all that wrappers push down.
+ * would read the whole table.  Bounds are the user's, or else are found with what
+ * wrappers commonly push down: min(), max() and count() for an integer key, and
+ * count() and OFFSET for the others.
  */
 #include "postgres.h"
 
 #include "catalog/pg_index.h"
+#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 
@@ -19,6 +21,7 @@
 #include "util/sql.h"
 
 #define GUESSED_COLUMN_BYTES 12
+#define SAMPLE_ROWS 100
 #define MAX_CUTS 1024
 #define MAX_DEPTH 3
 
@@ -32,16 +35,29 @@ typedef struct Span
 typedef struct Cutter
 {
 	const Key *key;
+	const KeyColumn *column; /* its first */
 	Range whole;
 	int64 batch_rows;
 	int64 total_rows;
-	int64 highest;
 	int64 rows_below;
 	List *bounds;
 } Cutter;
 
+/*
+ * A bare column is no good for this.  Our planner may answer from the foreign table's
+ * NOT NULL, which is only a promise, and to MySQL a zero date is both NULL and not.
+ */
+static char *
+null_sql(const Range *whole, char *column)
+{
+	char *comparison = psprintf("(%s = %s)", column, column);
+	Range nulls = range_restrict(*whole, psprintf("%s IS NULL", comparison));
+
+	return fdw_pushes_down(&nulls) ? comparison : column;
+}
+
 static Key *
-make_key(const Splitter *splitter, const List *attnums)
+make_key(const Splitter *splitter, const List *attnums, const Range *whole)
 {
 	Key *key = palloc0(sizeof(Key));
 	ListCell *cell;
@@ -52,12 +68,13 @@ make_key(const Splitter *splitter, const List *attnums)
 			TupleDescAttr(splitter->mapping->foreign->rd_att, lfirst_int(cell) - 1);
 		KeyColumn *column = palloc0(sizeof(KeyColumn));
 
-		/* A foreign table's NOT NULL is only a promise, so it is not relied on. */
 		column->sql = remote_quote(NameStr(attribute->attname));
 		column->local_type = getBaseType(attribute->atttypid);
 		column->type_sql =
 			format_type_extended(column->local_type, -1,
 								 FORMAT_TYPE_TYPEMOD_GIVEN | FORMAT_TYPE_FORCE_QUALIFY);
+		key_check_ordered(column, NameStr(attribute->attname));
+		column->null_sql = null_sql(whole, column->sql);
 		key->columns = lappend(key->columns, column);
 	}
 	return key;
@@ -97,30 +114,60 @@ default_attnums(const Splitter *splitter)
 	return attnums;
 }
 
+static bool
+rises_here(const Key *key, const Bound *lower, const Bound *upper)
+{
+	List *sides[2] = {NIL, NIL};
+
+	for (int i = 0; i < list_length(key->columns); i++)
+	{
+		sides[0] = lappend(
+			sides[0], key_literal(list_nth(key->columns, i), list_nth(lower->values, i)));
+		sides[1] = lappend(
+			sides[1], key_literal(list_nth(key->columns, i), list_nth(upper->values, i)));
+	}
+	return row_bool(linitial(fdw_select(psprintf("SELECT (%s) < (%s) AS rises",
+												 names_join(sides[0], ", "),
+												 names_join(sides[1], ", ")))),
+					"rises");
+}
+
+static Range
+between(const Cutter *cutter, const Bound *lower, const Bound *upper)
+{
+	return range_restrict(cutter->whole, key_range_condition(cutter->key, lower, upper));
+}
+
+/*
+ * Text sorts in the source's collation, which we cannot ask about, and MySQL takes
+ * "infinity" for the least of dates.  But if two bounds are the wrong way round, the
+ * rows between them would be loaded twice, and those the source can count.
+ */
+static bool
+rises(const Cutter *cutter, const Bound *lower, const Bound *upper)
+{
+	bool collated = false;
+	Range overlap;
+
+	if (lower == NULL || upper == NULL)
+		return true;
+	foreach_ptr (KeyColumn, column, cutter->key->columns)
+		collated |= type_is_collatable(column->local_type);
+	if (collated ? strcmp(names_join(lower->values, "\n"),
+						  names_join(upper->values, "\n")) == 0 :
+				   !rises_here(cutter->key, lower, upper))
+		return false;
+	overlap = between(cutter, upper, lower);
+	return fdw_count(&overlap) == 0;
+}
+
 static Bound *
-integer_bound(int64 value)
+bound_at(char *value)
 {
 	Bound *bound = palloc0(sizeof(Bound));
 
-	bound->values = list_make1(psprintf(INT64_FORMAT, value));
+	bound->values = list_make1(value);
 	return bound;
-}
-
-static Span
-measure(const Cutter *cutter, const Bound *lower, const Bound *upper)
-{
-	const char *column = ((KeyColumn *) linitial(cutter->key->columns))->sql;
-	Range range =
-		range_restrict(cutter->whole, key_range_condition(cutter->key, lower, upper));
-	Scope scope = scope_enter_portable();
-	Row *row = linitial(sql_select(
-		range_select(&range,
-					 psprintf("min(%s)::int8 AS least, max(%s)::int8 AS most, count(*)",
-							  column, column),
-					 -1)));
-
-	scope_leave(scope);
-	return (Span){row_int(row, "least"), row_int(row, "most"), row_int(row, "count")};
 }
 
 static void
@@ -130,9 +177,43 @@ add_bound(Cutter *cutter, Bound *bound)
 	cutter->bounds = lappend(cutter->bounds, bound);
 }
 
-/* Cut into equal widths; where the keys are sparse, look into each part and cut again. */
+static bool
+is_integer(const KeyColumn *column)
+{
+	return column->local_type == INT2OID || column->local_type == INT4OID ||
+		   column->local_type == INT8OID;
+}
+
+/* Other than of an integer key, this finds only the number of rows. */
+static Span
+measure(const Cutter *cutter, const Bound *lower, const Bound *upper)
+{
+	Range range = between(cutter, lower, upper);
+	const char *column = cutter->column->sql;
+	Span span;
+	Row *row;
+
+	if (!is_integer(cutter->column))
+		return (Span){.rows = fdw_count(&range)};
+	row = linitial(fdw_select(
+		range_select(&range,
+					 psprintf("min(%s)::int8 AS least, max(%s)::int8 AS most, count(*)",
+							  column, column),
+					 -1)));
+	span = (Span){row_int(row, "least"), row_int(row, "most"), row_int(row, "count")};
+
+	/* On the source the column may be text, of which min() is not the least number. */
+	if (span.least > span.most)
+		span.most = span.least;
+	return span;
+}
+
+/*
+ * Cut the integers from "lower" to "end" into equal widths; where the keys are sparse,
+ * look into each part and cut again.
+ */
 static void
-cut_span(Cutter *cutter, Span span, int depth)
+cut_integers(Cutter *cutter, const Bound *lower, const Bound *end, Span span, int depth)
 {
 	uint64 width = (uint64) span.most - (uint64) span.least;
 	uint64 parts =
@@ -140,7 +221,6 @@ cut_span(Cutter *cutter, Span span, int depth)
 						 depth == 0 ? MAX_SEGMENTS : MAX_CUTS),
 			width);
 	bool is_dense = width / 2 <= (uint64) span.rows;
-	Bound *lower = integer_bound(span.least);
 
 	if (parts < (depth == 0 ? 2 : 3) || depth > MAX_DEPTH)
 	{
@@ -151,121 +231,154 @@ cut_span(Cutter *cutter, Span span, int depth)
 	{
 		int64 next =
 			(int64) ((uint64) span.least + width / parts * i + Min(i, width % parts));
-		Bound *upper = i < parts				   ? integer_bound(next) :
-					   span.most < cutter->highest ? integer_bound(span.most + 1) :
-													 NULL;
+		Bound *cut = i < parts ? bound_at(psprintf(INT64_FORMAT, next)) : NULL;
+		const Bound *upper = cut ? cut : end;
 		int64 before = cutter->rows_below;
 
 		if (is_dense)
 			cutter->rows_below += span.rows / (int64) parts;
 		else
-			cut_span(cutter, measure(cutter, lower, upper), depth + 1);
-		if (i < parts && cutter->rows_below > before)
-			add_bound(cutter, upper);
+			cut_integers(cutter, lower, upper, measure(cutter, lower, upper), depth + 1);
+		if (cut != NULL && cutter->rows_below > before)
+			add_bound(cutter, cut);
 		lower = upper;
 	}
 }
 
-static List *
-cut_integers(Splitter *splitter, const Key *key, Range whole, const List *given)
+/* The key of the row that a scan reaches a batch after "lower"; NULL if there is none. */
+static Bound *
+skip_batch(const Cutter *cutter, const Bound *lower, const Bound *upper)
 {
-	Cutter cutter = {key, whole};
-	Span span = measure(&cutter, NULL, NULL);
-	int64 row_bytes =
-		(int64) GUESSED_COLUMN_BYTES * (splitter->mapping->foreign->rd_att->natts + 2);
-	const Bound *lower = NULL;
-	int64 segments;
+	const KeyColumn *column = cutter->column;
+	Range range = between(cutter, lower, upper);
+	List *rows;
 
-	split_set_size(splitter, span.rows * row_bytes);
-	segments =
-		given ? 1 : split_segment_count(splitter, splitter->bytes, (double) span.rows);
-	cutter.total_rows = Max(span.rows, 1);
-	cutter.highest = span.most;
-	cutter.batch_rows = Max(
-		Min(splitter->batch_bytes / row_bytes, (span.rows + segments - 1) / segments), 1);
-	foreach_ptr (Bound, upper, given)
-	{
-		cut_span(&cutter, measure(&cutter, lower, upper), 0);
-		add_bound(&cutter, upper);
-		lower = upper;
-	}
-	cut_span(&cutter, given ? measure(&cutter, lower, NULL) : span, 0);
-	return key_segments(splitter, key, &whole, cutter.bounds, 0, segments);
-}
-
-static bool
-rises_here(const Key *key, const Bound *lower, const Bound *upper)
-{
-	List *sides[2] = {NIL, NIL};
-	Scope scope = scope_enter_portable();
-	bool rises;
-
-	for (int i = 0; i < list_length(key->columns); i++)
-	{
-		sides[0] = lappend(
-			sides[0], key_literal(list_nth(key->columns, i), list_nth(lower->values, i)));
-		sides[1] = lappend(
-			sides[1], key_literal(list_nth(key->columns, i), list_nth(upper->values, i)));
-	}
-	rises = row_bool(linitial(sql_select(psprintf("SELECT (%s) < (%s) AS rises",
-												  names_join(sides[0], ", "),
-												  names_join(sides[1], ", ")))),
-					 "rises");
-	scope_leave(scope);
-	return rises;
+	if (lower != NULL)
+		range =
+			range_restrict(range, psprintf("%s <> %s", column->sql,
+										   key_literal(column, linitial(lower->values))));
+	rows = fdw_select(psprintf("SELECT concat(%s) AS value FROM (%s OFFSET " INT64_FORMAT
+							   ") AS next",
+							   column->sql, range_select(&range, column->sql, 1),
+							   cutter->batch_rows - (lower != NULL)));
+	return rows ? bound_at(row_text(linitial(rows), "value")) : NULL;
 }
 
 /*
- * Text sorts in the source's collation, which we cannot ask about, and MySQL takes
- * "infinity" for the least of dates.  But if two bounds are the wrong way round, the
- * rows between them would be loaded twice, and those the source can count.
+ * Cut at values that the table holds.  ORDER BY would have the source sort it all for
+ * each cut, but a scan of the key's index is in order anyway.  Where the source scans
+ * in another, the value is a random one, and the rows below it are cut again.
  */
 static void
-check_order(const Key *key, Range whole, const List *bounds, bool pushed_down)
+cut_at_values(Cutter *cutter, const Bound *lower, const Bound *upper, int64 rows)
 {
-	bool collated = false;
+	Bound *cut;
 
-	foreach_ptr (KeyColumn, column, key->columns)
-		collated |= type_is_collatable(column->local_type);
-
-	for (int i = 1; i < list_length(bounds); i++)
+	check_stack_depth();
+	while (rows > cutter->batch_rows + cutter->batch_rows / 2 &&
+		   (cut = skip_batch(cutter, lower, upper)) != NULL &&
+		   rises(cutter, lower, cut) && rises(cutter, cut, upper))
 	{
-		const Bound *lower = list_nth(bounds, i - 1);
-		const Bound *upper = list_nth(bounds, i);
-		Range overlap = range_restrict(whole, key_range_condition(key, upper, lower));
-		bool rises = collated && pushed_down ?
-						 strcmp(names_join(lower->values, "\n"),
-								names_join(upper->values, "\n")) != 0 :
-						 rises_here(key, lower, upper);
+		int64 below = measure(cutter, lower, cut).rows;
 
-		if (!rises || (pushed_down && fdw_count(&overlap) > 0))
-			key_report_disorder(upper);
+		cut_at_values(cutter, lower, cut, below);
+		add_bound(cutter, cut);
+		rows -= below;
+		lower = cut;
 	}
+	cutter->rows_below += rows;
+}
+
+/*
+ * Does the source compare a value that it has sent just as it does the stored one?  Not
+ * a float, nor a MySQL timestamp in the hour that the end of summer time repeats.
+ */
+static bool
+can_cut(const Splitter *splitter, const KeyColumn *column)
+{
+	Oid type = column->local_type;
+
+	if (type == TIMESTAMPOID || type == TIMESTAMPTZOID)
+		return foreign_wrapper(splitter->mapping->table->server) != WRAPPER_MYSQL;
+	return is_integer(column) || TypeCategory(type) == TYPCATEGORY_STRING ||
+		   type == NUMERICOID || type == DATEOID || type == UUIDOID || type == BYTEAOID;
+}
+
+/* A wrapper may hold a whole batch in memory, so long strings must not go unnoticed. */
+static int64
+guess_row_bytes(const Splitter *splitter, const Range *whole)
+{
+	TupleDesc desc = splitter->mapping->foreign->rd_att;
+	int64 bytes = (int64) GUESSED_COLUMN_BYTES * (desc->natts + 2);
+	List *strings = NIL;
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+
+		if (!column->attisdropped &&
+			(column->atttypid == BYTEAOID ||
+			 TypeCategory(column->atttypid) == TYPCATEGORY_STRING))
+			strings = lappend(strings, remote_quote(NameStr(column->attname)));
+	}
+	if (strings == NIL)
+		return bytes;
+	return bytes +
+		   row_int(
+			   linitial(fdw_select(psprintf(
+				   "SELECT avg(pg_column_size(sample.*))::int8 AS bytes FROM (%s) AS sample",
+				   range_select(whole, names_join(strings, ", "), SAMPLE_ROWS)))),
+			   "bytes");
+}
+
+/* Into batches, with the given bounds among theirs. */
+static List *
+cut_column(Splitter *splitter, Cutter *cutter, const List *given)
+{
+	Span all = measure(cutter, NULL, NULL);
+	int64 row_bytes = guess_row_bytes(splitter, &cutter->whole);
+	const Bound *lower = NULL;
+	int64 segments;
+
+	split_set_size(splitter, all.rows * row_bytes);
+	segments =
+		given ? 1 : split_segment_count(splitter, splitter->bytes, (double) all.rows);
+	cutter->total_rows = Max(all.rows, 1);
+	cutter->batch_rows = Max(
+		Min(splitter->batch_bytes / row_bytes, (all.rows + segments - 1) / segments), 1);
+
+	for (int i = 0; i <= list_length(given); i++)
+	{
+		Bound *upper = i < list_length(given) ? list_nth(given, i) : NULL;
+		Span span = given ? measure(cutter, lower, upper) : all;
+
+		if (is_integer(cutter->column))
+			cut_integers(cutter, lower, upper, span, 0);
+		else
+			cut_at_values(cutter, lower, upper, span.rows);
+		if (upper != NULL)
+			add_bound(cutter, upper);
+		lower = upper;
+	}
+	return key_segments(splitter, cutter->key, &cutter->whole, cutter->bounds, 0,
+						segments);
 }
 
 static List *
 cut_by_key(Splitter *splitter, const List *attnums, Range whole)
 {
-	Key *key = make_key(splitter, attnums);
-	Oid type = ((KeyColumn *) linitial(key->columns))->local_type;
+	Key *key = make_key(splitter, attnums, &whole);
+	Cutter cutter = {key, linitial(key->columns), whole};
 	List *given = key_given_bounds(splitter, key);
-	const Bound *probe = given ? linitial(given) : integer_bound(0);
-	bool is_integer = type == INT2OID || type == INT4OID || type == INT8OID;
-	Range range;
-	bool pushed_down;
+	Range probe = given ? between(&cutter, linitial(given), NULL) :
+						  range_restrict(whole, psprintf("%s < %s", cutter.column->sql,
+														 cutter.column->sql));
+	bool pushed_down = fdw_pushes_down(&probe);
 
-	if (given == NIL)
-		key->columns = list_truncate(key->columns, 1);
-	if (given == NIL && !is_integer)
-	{
-		splitter->reason =
-			"bounds can be found only for an integer key; give \"boundaries\"";
-		return NIL;
-	}
-
-	range = range_restrict(whole, key_range_condition(key, probe, NULL));
-	pushed_down = fdw_pushes_down(&range);
-	check_order(key, whole, given, pushed_down);
+	for (int i = 1; i < list_length(given); i++)
+		if (pushed_down ? !rises(&cutter, list_nth(given, i - 1), list_nth(given, i)) :
+						  !rises_here(key, list_nth(given, i - 1), list_nth(given, i)))
+			key_report_disorder(list_nth(given, i));
 	if (!pushed_down)
 	{
 		splitter->reason = "its wrapper does not push ranges down";
@@ -273,8 +386,17 @@ cut_by_key(Splitter *splitter, const List *attnums, Range whole)
 	}
 
 	splitter->reason = "its wrapper pushes ranges down";
-	if (is_integer && list_length(key->columns) == 1)
-		return cut_integers(splitter, key, whole, given);
+	if (given == NIL)
+		key->columns = list_truncate(key->columns, 1);
+	if (list_length(key->columns) == 1 && can_cut(splitter, cutter.column))
+		return cut_column(splitter, &cutter, given);
+	if (given == NIL)
+	{
+		splitter->reason =
+			psprintf("no bounds can be found for type %s; give \"boundaries\"",
+					 format_type_be(cutter.column->local_type));
+		return NIL;
+	}
 	for (int i = 0; i < list_length(given); i++)
 		((Bound *) list_nth(given, i))->share = (i + 1.0) / (list_length(given) + 1);
 	return key_segments(splitter, key, &whole, given, 0, 1);

@@ -10,11 +10,12 @@
 
 #include "compat.h"
 #include "plan/graph.h"
+#include "source/describe.h"
 #include "target/foreign_key.h"
 #include "target/inspect.h"
 
-/* A guess for a table yet to be created, and what moving it into place adds. */
-#define LOCKS_PER_DRAFT 7
+/* For each leaf of a table yet to be created, and what moving it into place adds. */
+#define LOCKS_PER_DRAFT 5
 #define LOCKS_TO_MOVE 3
 
 typedef struct Vertex
@@ -175,14 +176,33 @@ lock_budget(void)
 	return max_locks_per_xact * (MaxBackends + max_prepared_xacts) / 4 * 3;
 }
 
+/* As target_inspect() will count them.  Partitions are created too, but no other
+ * children. */
 static int
-count_locks(const List *tables)
+draft_locks(const RemoteTable *remote)
+{
+	int locks = 0;
+
+	if (remote == NULL)
+		return LOCKS_PER_DRAFT;
+	if (remote_root(remote)->kind != RELKIND_PARTITIONED_TABLE)
+		return LOCKS_PER_DRAFT + remote_root(remote)->indexes;
+	foreach_ptr (RemoteRelation, relation, remote->relations)
+		locks += relation->kind == RELKIND_PARTITIONED_TABLE ?
+					 1 :
+					 LOCKS_PER_DRAFT + relation->indexes;
+	return locks;
+}
+
+static int
+count_locks(const List *tables, const List *remotes)
 {
 	int locks = 0;
 
 	foreach_ptr (JobTable, table, tables)
-		locks += (OidIsValid(table->target) ? target_inspect(table->target)->locks :
-											  LOCKS_PER_DRAFT) +
+		locks += (OidIsValid(table->target) ?
+					  target_inspect(table->target)->locks :
+					  draft_locks(list_nth(remotes, table->number - 1))) +
 				 (table->creates_target ? LOCKS_TO_MOVE : 0);
 	return locks;
 }
@@ -197,8 +217,8 @@ require_locks(int locks, const char *what)
 			errdetail("That takes about %d locks, and there is room for %d.", locks,
 					  lock_budget()),
 			errhint(
-				"Raise max_locks_per_transaction to %d or more, or load fewer tables in "
-				"one job.",
+				"Raise max_locks_per_transaction to %d or more, or load fewer tables or "
+				"partitions in one job.",
 				(int) ((int64) max_locks_per_xact * locks / lock_budget()) + 1));
 }
 
@@ -206,9 +226,12 @@ require_locks(int locks, const char *what)
  * Lists of tables, each to be published in one transaction: just one, if the lock
  * table allows.  Tables that foreign keys connect stay together.  If even they are
  * too many, parents go first, so that no key is ever broken.
+ *
+ * While targets are still to be created, "remotes" has the RemoteTable, or NULL, of each
+ * of the job's tables.
  */
 List *
-graph_publishing_order(const List *tables, LoadMode mode)
+graph_publishing_order(const List *tables, const List *remotes, LoadMode mode)
 {
 	List *groups = graph_groups(tables, false);
 	List **families = palloc0(sizeof(List *) * list_length(tables));
@@ -219,7 +242,7 @@ graph_publishing_order(const List *tables, LoadMode mode)
 
 	foreach_ptr (TableGroup, group, groups)
 	{
-		group->locks = count_locks(group->tables);
+		group->locks = count_locks(group->tables, remotes);
 		require_locks(group->locks, table_target_name(linitial(group->tables)));
 		families[group->family] = lappend(families[group->family], group);
 		family_locks[group->family] += group->locks;

@@ -18,6 +18,7 @@ typedef struct TableGroup
 } TableGroup;
 
 extern List *graph_groups(const List *tables, bool children_first);
-extern List *graph_publishing_order(const List *tables, LoadMode mode);
+extern List *graph_publishing_order(const List *tables, const List *remotes,
+									LoadMode mode);
 
 #endif

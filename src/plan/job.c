@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "catalog/objectaddress.h"
 #include "foreign/foreign.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
@@ -115,7 +116,7 @@ separate_children(const Request *request)
 	foreach_ptr (Requested, requested, request->tables)
 	{
 		JobTable *table = &requested->table;
-		Jsonb *without = NULL;
+		List *without = NIL;
 
 		foreach_ptr (RemoteRelation, child,
 					 requested->remote ? requested->remote->relations : NIL)
@@ -125,9 +126,12 @@ separate_children(const Request *request)
 				look_up(partitions, table->server, child->name, HASH_ENTER);
 			else if (look_up(loaded, table->server, child->name, HASH_FIND) ||
 					 look_up(excluded, table->server, child->name, HASH_FIND))
-				without = json_with_text(without, child->name, "");
-		if (without != NULL)
-			table->options = json_with_json(table->options, "without", without);
+				without = lappend(without, child->name);
+		if (without != NIL)
+			table->options = json_with_json(
+				table->options, "without",
+				json_from_datum(PointerGetDatum(strlist_to_textarray(without)),
+								TEXTARRAYOID));
 	}
 	return partitions;
 }
@@ -211,15 +215,30 @@ plan_report_busy(const JobTable *table, int64 holder)
 					holder));
 }
 
+/* Do any targets overlap, and is there room for their locks? */
 static void
-check_publishing(const Job *job, const List *tables)
+check_targets(const Job *job, const List *requests)
 {
-	int rounds = mode_publishes(job->mode) ?
-					 list_length(graph_publishing_order(tables, job->mode)) :
-					 1;
+	List *tables = NIL;
+	List *created = NIL;
+	List *remotes = NIL;
+	int rounds;
 
+	foreach_ptr (Requested, requested, requests)
+	{
+		tables = lappend(tables, &requested->table);
+		remotes = lappend(remotes, requested->remote);
+		if (requested->table.creates_target)
+			created = lappend(created, &requested->table);
+	}
 	if (!mode_publishes(job->mode))
-		(void) graph_groups(tables, false); /* finds targets that overlap */
+	{
+		(void) graph_groups(tables, false);
+		(void) graph_publishing_order(created, remotes, job->mode);
+		return;
+	}
+
+	rounds = list_length(graph_publishing_order(tables, remotes, job->mode));
 	if (rounds > 1)
 		ereport(
 			NOTICE,
@@ -239,7 +258,7 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "bulkload plan",
 												  ALLOCSET_DEFAULT_SIZES);
 	int cores = (int) sysconf(_SC_NPROCESSORS_ONLN);
-	List *planned = NIL;
+	int number = 0;
 	List *tables;
 	int64 effort = 0;
 
@@ -256,7 +275,7 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 		JobTable table;
 
 		requested->table.job_id = job->id;
-		requested->table.number = list_length(planned) + 1;
+		requested->table.number = ++number;
 		table = requested->table;
 		insert_table(&table);
 		plan_table(job, &table, requested->origin, requested->remote);
@@ -268,10 +287,9 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 
 		MemoryContextSwitchTo(old);
 		MemoryContextReset(scratch);
-		planned = lappend(planned, &requested->table);
 		CHECK_FOR_INTERRUPTS();
 	}
-	check_publishing(job, planned);
+	check_targets(job, tables);
 
 	/* The size of the tables says nothing about how fast they change. */
 	if (workers <= 0 && !json_bool(job->arguments, "follow"))

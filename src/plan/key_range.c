@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
+#include "utils/typcache.h"
 
 #include "compat.h"
 #include "plan/split.h"
@@ -40,6 +41,16 @@ key_attnums(const Splitter *splitter)
 		attnums = lappend_int(attnums, attnum);
 	}
 	return attnums;
+}
+
+void
+key_check_ordered(const KeyColumn *column, const char *name)
+{
+	if (!OidIsValid(lookup_type_cache(column->local_type, TYPECACHE_LT_OPR)->lt_opr))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("cannot split on column \"%s\": type %s has no order", name,
+					   column->type_sql),
+				errhint("Choose other \"split_columns\"."));
 }
 
 static void
@@ -151,18 +162,16 @@ compare_key(const Key *key, int first, bool at_or_above, const Bound *bound)
 					names_join(literals, ", "));
 }
 
-/* NULL if no column can be NULL.  A row value's IS NULL would look at its fields. */
+/* NULL if no column can be NULL. */
 const char *
 key_null_condition(const Key *key, bool is_null)
 {
 	List *tests = NIL;
 
 	foreach_ptr (KeyColumn, column, key->columns)
-		if (!column->not_null && column->is_row)
-			tests = lappend(tests, psprintf("num_nulls(%s) = %d", column->sql, is_null));
-		else if (!column->not_null)
-			tests = lappend(
-				tests, psprintf("%s IS %s", column->sql, is_null ? "NULL" : "NOT NULL"));
+		if (column->null_sql != NULL)
+			tests = lappend(tests, psprintf("%s IS %s", column->null_sql,
+											is_null ? "NULL" : "NOT NULL"));
 	if (tests == NIL)
 		return NULL;
 	return is_null ? psprintf("(%s)", names_join(tests, " OR ")) :

@@ -8,7 +8,6 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
-#include "utils/typcache.h"
 
 #include "compat.h"
 #include "plan/split.h"
@@ -21,10 +20,44 @@
 #define SAMPLE_ROWS_PER_BATCH 200
 #define GUESSED_ROW_BYTES 100
 
+/* The source's name for each column of the foreign table; NULL for a dropped one. */
+static List *
+remote_names(const Splitter *splitter)
+{
+	Relation foreign = splitter->mapping->foreign;
+	List *names = NIL;
+
+	for (int i = 0; i < foreign->rd_att->natts; i++)
+		names = lappend(names, TupleDescAttr(foreign->rd_att, i)->attisdropped ?
+								   NULL :
+								   foreign_remote_column(foreign, i + 1));
+	return names;
+}
+
+/*
+ * The remote columns of the best index, or NIL.  Segments show their bounds, so no
+ * column will do that the foreign table withholds.
+ */
+List *
+split_best_key(const Splitter *splitter, const RemoteRelation *relation)
+{
+	return describe_key(splitter->source, relation, remote_names(splitter));
+}
+
+/* The source's type where we have it too, and else the foreign table's. */
+static Oid
+local_type(const Splitter *splitter, const RemoteColumn *remote)
+{
+	if (remote->type < FirstGenbkiObjectId)
+		return remote->type;
+	return getBaseType(TupleDescAttr(splitter->mapping->foreign->rd_att,
+									 names_match(remote_names(splitter), remote->name))
+						   ->atttypid);
+}
+
 static KeyColumn *
 key_column(const Splitter *splitter, const char *remote_name)
 {
-	Relation foreign = splitter->mapping->foreign;
 	RemoteColumn *remote = describe_column(splitter->remote->columns, remote_name);
 	KeyColumn *column = palloc(sizeof(KeyColumn));
 
@@ -33,35 +66,31 @@ key_column(const Splitter *splitter, const char *remote_name)
 		column->sql = psprintf("%s::%s", column->sql, remote->type_sql);
 	column->type_sql = remote->type_sql;
 	column->operator_schema = describe_ordering_schema(splitter->source, remote);
+	column->local_type = local_type(splitter, remote);
 
-	/* An inheritance child or a foreign partition need not keep to NOT NULL. */
-	column->not_null = remote->not_null &&
-					   list_length(splitter->remote->relations) == 1 &&
-					   remote_has_storage(remote_root(splitter->remote));
+	/*
+	 * An inheritance child or a foreign partition need not keep to NOT NULL, and a row
+	 * value's IS NULL would look at its fields.
+	 */
+	if (remote->not_null && list_length(splitter->remote->relations) == 1 &&
+		remote_has_storage(remote_root(splitter->remote)))
+		column->null_sql = NULL;
+	else if (remote->type_kind == TYPTYPE_COMPOSITE)
+		column->null_sql = psprintf("NULLIF(num_nulls(%s), 1)", column->sql);
+	else
+		column->null_sql = column->sql;
 
-	column->local_type = remote->type < FirstGenbkiObjectId ? remote->type : TEXTOID;
-	for (int i = 0; remote->type >= FirstGenbkiObjectId && i < foreign->rd_att->natts;
-		 i++)
-		if (!TupleDescAttr(foreign->rd_att, i)->attisdropped &&
-			strcmp(foreign_remote_column(foreign, i + 1), remote_name) == 0)
-			column->local_type = getBaseType(TupleDescAttr(foreign->rd_att, i)->atttypid);
-	column->is_row = remote->type_kind == TYPTYPE_COMPOSITE;
-
-	if (!OidIsValid(lookup_type_cache(column->local_type, TYPECACHE_LT_OPR)->lt_opr))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
-				errmsg("cannot split on column \"%s\": type %s has no order", remote_name,
-					   remote->type_sql),
-				errhint("Choose other \"split_columns\"."));
+	key_check_ordered(column, remote_name);
 	return column;
 }
 
 static Key *
-make_key(const Splitter *splitter, const List *remote_names, const Range *whole)
+make_key(const Splitter *splitter, const List *names, const Range *whole)
 {
 	Key *key = palloc0(sizeof(Key));
 
 	key->compares_rows = true;
-	foreach_ptr (char, name, remote_names)
+	foreach_ptr (char, name, names)
 	{
 		KeyColumn *column = key_column(splitter, name);
 
@@ -237,7 +266,7 @@ split_by_key(Splitter *splitter, const List *names)
 		chosen = lappend(
 			chosen, foreign_remote_column(splitter->mapping->foreign, lfirst_int(cell)));
 	if (chosen == NIL)
-		chosen = describe_key(splitter->source, remote_root(splitter->remote));
+		chosen = split_best_key(splitter, remote_root(splitter->remote));
 	if (chosen == NIL)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -268,16 +297,12 @@ split_by_key(Splitter *splitter, const List *names)
 List *
 split_leaf_by_key(const Splitter *splitter, RemoteRelation *leaf)
 {
-	List *names = describe_key(splitter->source,
-							   leaf->readable ? leaf : remote_root(splitter->remote));
+	List *names =
+		split_best_key(splitter, leaf->readable ? leaf : remote_root(splitter->remote));
 	Range whole = leaf_range(splitter->remote, leaf);
 	Splitter own = *splitter;
 	Segment *segment;
 
-	/* A child may have columns that its parent lacks. */
-	foreach_ptr (char, name, names)
-		if (describe_column(splitter->remote->columns, name) == NULL)
-			return NIL;
 	if (names == NIL)
 		return NIL;
 

@@ -259,7 +259,7 @@ options_parse(Jsonb *json)
 		option_choice("transport", transport_names, option_text(json, "transport"));
 	options->compression = compression_names[option_choice(
 		"compression", compression_names, option_text(json, "compression"))];
-	options->without = json_keys(json_child(json, "without"));
+	options->without = string_array(json, "without");
 
 	check_together(options);
 	if (options->split_columns != NIL || options->boundaries != NIL)

@@ -264,10 +264,7 @@ pattern_find_sources(const char *text)
 		if (selected == NIL)
 			report_no_match(pattern);
 		foreach_ptr (Match, match, selected)
-		{
-			(void) LookupExplicitNamespace(match->schema, false); /* checks USAGE */
 			match->by_name |= !pattern->has_wildcards;
-		}
 		found = list_concat(found, selected);
 	}
 	return sorted_once_each(found);

@@ -16,8 +16,7 @@
 #include "util/json.h"
 #include "util/names.h"
 
-/* For each Feed, the position that its sequence must be past, wherever the rows are now.
- */
+/* For each Feed, the position that its sequence must pass, wherever the rows are. */
 Jsonb *
 plan_sequence_positions(const JobTable *table)
 {

@@ -387,7 +387,7 @@ split_automatically(Splitter *splitter)
 	if (obstacle == NULL)
 		return split_by_pages(splitter);
 
-	key = is_small ? NIL : describe_key(splitter->source, root);
+	key = is_small ? NIL : split_best_key(splitter, root);
 	splitter->reason = obstacle;
 	if (key != NIL)
 		return split_by_key(splitter, key);

@@ -55,8 +55,7 @@ typedef struct KeyColumn
 	char *sql;
 	char *type_sql;
 	char *operator_schema; /* NULL for pg_catalog */
-	bool not_null;
-	bool is_row;
+	char *null_sql;		   /* what to test for NULL, if the column can be that */
 	Oid local_type;
 } KeyColumn;
 
@@ -77,6 +76,7 @@ typedef struct Bound
 
 /* key_range.c */
 extern List *key_attnums(const Splitter *splitter);
+extern void key_check_ordered(const KeyColumn *column, const char *name);
 extern List *key_given_bounds(const Splitter *splitter, const Key *key);
 extern char *key_literal(const KeyColumn *column, const char *value);
 extern const char *key_range_condition(const Key *key, const Bound *lower,
@@ -87,6 +87,7 @@ extern List *key_segments(const Splitter *splitter, const Key *key, const Range 
 						  const List *bounds, double null_share, int64 segment_count);
 
 /* key_split.c */
+extern List *split_best_key(const Splitter *splitter, const RemoteRelation *relation);
 extern List *split_by_key(Splitter *splitter, const List *names);
 extern List *split_leaf_by_key(const Splitter *splitter, RemoteRelation *leaf);
 

@@ -177,8 +177,7 @@ inherits(Oid child, Oid parent)
 	return list_member_oid(find_all_inheritors(parent, NoLock, NULL), child);
 }
 
-/* postgres_fdw cannot read a parent without its children, so their rows would come twice.
- */
+/* postgres_fdw reads a parent with its children, so their rows would come twice. */
 static void
 check_family(const JobTable *table)
 {

@@ -2,9 +2,9 @@
  * connection.c
  *		Talking to a PostgreSQL source.
  *
- * Settings are local to each transaction, so
- * that they hold through a pooler and leave nothing behind there.  We wait on
- * the latch, never inside libpq, so that a signal always gets through.
+ * Settings are local to each transaction, so that they hold through a pooler and
+ * leave nothing behind there.  We wait on the latch, never inside libpq, so that
+ * a signal always gets through.
  */
 #include "postgres.h"
 
@@ -248,6 +248,8 @@ pin_settings(const Source *source, const char *command, int lock_timeout_ms)
 {
 	static const char *const pinned[] = {"statement_timeout = 0",
 										 "idle_in_transaction_session_timeout = 0",
+										 "tcp_keepalives_idle = 60",
+										 "tcp_keepalives_interval = 10",
 										 "search_path = pg_catalog, pg_temp",
 										 "row_security = off",
 										 "DateStyle = ISO",
@@ -260,6 +262,7 @@ pin_settings(const Source *source, const char *command, int lock_timeout_ms)
 										 "standard_conforming_strings = on",
 										 "quote_all_identifiers = off",
 										 "transform_null_equals = off",
+										 "gin_fuzzy_search_limit = 0",
 										 "enable_tidscan = on",
 										 "synchronize_seqscans = off",
 										 "max_parallel_workers_per_gather = 0",
@@ -411,8 +414,10 @@ await_copy_data(Source *source)
 	source->waited_us += GetCurrentTimestamp() - began;
 }
 
-/* Put the next message into source->message and return its length: 0 if none is here yet,
- * -1 at the end. */
+/*
+ * Put the next message into source->message and return its length: 0 if none is here
+ * yet, -1 at the end.
+ */
 int
 source_copy_poll(Source *source)
 {

@@ -22,8 +22,6 @@ extern void verify_text(const char *data, int length);
  * a server would really send and returns false or -1 for the rest, which the
  * type's receive function then accepts or reports.  None writes a varlena header.
  */
-#define NUMERIC_ROOM(digits) (4 + 2 * (digits))
-
 extern int decode_numeric(const char *data, int length, char *out);
 extern int decode_decimal(const char *text, int length, char *out);
 extern bool decode_jsonb(const char *data, int length, StringInfo out);

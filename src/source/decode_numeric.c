@@ -73,10 +73,7 @@ decode_numeric(const char *data, int length, char *out)
 	return 2 + 2 * count;
 }
 
-/*
- * From what numeric_out() writes; returns the length, which is at most
- * NUMERIC_ROOM(length).
- */
+/* From what numeric_out() writes; returns the length, which is at most 4 + 2 * length. */
 int
 decode_decimal(const char *text, int length, char *out)
 {

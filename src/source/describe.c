@@ -2,8 +2,8 @@
  * describe.c
  *		What a PostgreSQL source's catalogs say about its tables.
  *
- * Each function asks about all the tables of a job at once, since a job may have
- * thousands and the source may be far away.
+ * What every table needs is asked for all those of a job at once, since a job may
+ * have thousands and the source may be far away.
  */
 #include "postgres.h"
 
@@ -51,6 +51,7 @@ add_relation(RemoteTable *table, char **row)
 	relation->pages = pg_strtoint64(row[8]);
 	relation->bytes = pg_strtoint64(row[9]);
 	relation->partition_constraint = row[10];
+	relation->indexes = pg_strtoint32(row[14]);
 
 	/* Inheritance, unlike partitioning, may reach a child through two parents. */
 	if (table->relations == NIL)
@@ -85,7 +86,8 @@ describe_relations(Source *source, const char *names, RemoteTable *tables)
 			"             THEN pg_get_partition_constraintdef(c.oid) END,"
 			"        row_security_active(c.oid),"
 			"        c.relfilenode = 0 OR c.relfilenode = pg_relation_filenode(c.oid),"
-			"        c.relfilenode"
+			"        c.relfilenode,"
+			"        (SELECT count(*) FROM pg_index WHERE indrelid = c.oid AND indisvalid)"
 			" FROM tree t"
 			" JOIN pg_class c ON c.oid = t.oid AND c.relpersistence <> 't'"
 			" JOIN pg_namespace s ON s.oid = c.relnamespace,"
@@ -127,7 +129,7 @@ describe_columns(Source *source, const char *names, RemoteTable *tables)
 			"          a.attnotnull AND NOT EXISTS ("
 			"            SELECT FROM pg_constraint WHERE conrelid = a.attrelid AND contype = 'n'"
 			"                                        AND conkey[1] = a.attnum AND NOT convalidated),"
-			"          a.attstorage, %s,"
+			"          %s,"
 			"          CASE WHEN t.typtype = 'e' THEN"
 			"            (SELECT json_object_agg(enumlabel, oid ORDER BY oid)"
 			"             FROM pg_enum WHERE enumtypid = t.oid) END,"
@@ -144,7 +146,7 @@ describe_columns(Source *source, const char *names, RemoteTable *tables)
 			" GROUP BY w.n",
 			names,
 			/* Before 17, an infinite interval would read as a finite one. */
-			source->version >= 170000 && PG_VERSION_NUM < 170000 ?
+			source->version >= 170000 && !HAVE_INFINITE_INTERVALS ?
 				"t.typname NOT IN ('interval', '_interval')" :
 				"true",
 			source->version >= 140000 ?
@@ -200,9 +202,8 @@ describe_column(Jsonb *columns, const char *name)
 	column->has_send = FACT(5)->val.boolean;
 	column->is_domain = FACT(6)->val.boolean;
 	column->not_null = FACT(7)->val.boolean;
-	column->storage = json_scalar_text(FACT(8))[0];
-	column->compression = json_scalar_text(FACT(9))[0];
-	column->labels = FACT(10)->type == jbvNull ? NULL : JsonbValueToJsonb(FACT(10));
+	column->compression = json_scalar_text(FACT(8))[0];
+	column->labels = FACT(9)->type == jbvNull ? NULL : JsonbValueToJsonb(FACT(9));
 #undef FACT
 	return column;
 }
@@ -245,9 +246,9 @@ describe_sequences(Source *source, const List *names)
 	return positions;
 }
 
-/* The column names of the index that serves ranges best, or NIL. */
+/* The key of the index that serves ranges best and needs only these columns, or NIL. */
 List *
-describe_key(Source *source, const RemoteRelation *relation)
+describe_key(Source *source, const RemoteRelation *relation, const List *columns)
 {
 	List *rows = source_query(
 		source,
@@ -261,13 +262,14 @@ describe_key(Source *source, const RemoteRelation *relation)
 			"  WHERE i.indrelid = %u AND i.indisvalid AND i.indpred IS NULL"
 			"    AND o.opcmethod = 403 AND o.opcdefault"
 			"    AND a.attcollation = i.indcollation[k.n]"
+			"    AND a.attname = ANY (%s)"
 			"    AND has_column_privilege(a.attrelid, a.attnum, 'SELECT')"
 			"  GROUP BY i.indexrelid, i.indisprimary, i.indisunique, i.indnkeyatts"
 			"  HAVING count(*) = i.indnkeyatts AND count(*) <= 10"
 			"  ORDER BY i.indisprimary DESC, i.indisunique DESC,"
 			"           bool_and(a.attnotnull) DESC, count(*), i.indexrelid"
 			"  LIMIT 1) AS best",
-			relation->oid));
+			relation->oid, source_text_array(columns)));
 	List *names = NIL;
 
 	foreach_ptr (SourceField, row, rows)

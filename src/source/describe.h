@@ -21,7 +21,6 @@ typedef struct RemoteColumn
 	bool has_send;
 	bool is_domain;
 	bool not_null;
-	char storage;
 	char compression;
 	Jsonb *labels; /* of an enum: the OID of each */
 } RemoteColumn;
@@ -37,6 +36,7 @@ typedef struct RemoteRelation
 	char kind;
 	bool readable; /* as a whole, which ctid, xmin and LOCK require */
 	bool is_heap;
+	int indexes;
 	int64 pages;
 	int64 bytes;				/* with TOAST */
 	char *partition_constraint; /* only if it is not readable */
@@ -58,7 +58,8 @@ typedef struct RemoteTable
 extern List *describe_tables(Source *source, const List *names);
 extern RemoteColumn *describe_column(Jsonb *columns, const char *name);
 extern List *describe_sequences(Source *source, const List *names);
-extern List *describe_key(Source *source, const RemoteRelation *relation);
+extern List *describe_key(Source *source, const RemoteRelation *relation,
+						  const List *columns);
 extern bool describe_is_indexed(Source *source, const Range *range,
 								const char *expression);
 extern double describe_lookup_bytes(Source *source, const Range *range);

@@ -40,16 +40,26 @@ plan_portably(const char *sql)
 	PlannedStmt *plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
 
 	scope_leave(scope);
+	mysql_widen_floats(plan);
 	return plan;
+}
+
+/* Like sql_select(), for a query on one foreign table; values are as a load reads them.
+ */
+List *
+fdw_select(const char *sql)
+{
+	Scope scope = scope_enter_portable();
+	List *rows = sql_rows(sql_begin(plan_portably(sql), sql, NULL, 0, 0), 0);
+
+	scope_leave(scope);
+	return rows;
 }
 
 int64
 fdw_count(const Range *range)
 {
-	char *sql = range_select(range, "count(*)", -1);
-
-	return row_int(linitial(sql_rows(sql_begin(plan_portably(sql), sql, NULL, 0, 0), 1)),
-				   "count");
+	return row_int(linitial(fdw_select(range_select(range, "count(*)", -1))), "count");
 }
 
 /* The wrapper's own guess at the size of its rows. */
@@ -101,7 +111,8 @@ fdw_reader_next(Reader *base)
 	{
 		fdw_reader_close(base);
 		if (reader->is_mysql && reader->rows != reader->limit)
-			mysql_check_row_count(&reader->range, reader->rows, reader->count_before);
+			mysql_check_row_count(&reader->range, reader->format, reader->rows,
+								  reader->count_before);
 		return NULL;
 	}
 

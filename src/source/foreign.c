@@ -4,9 +4,9 @@
  */
 #include "postgres.h"
 
+#include "catalog/namespace.h"
 #include "commands/defrem.h"
 #include "foreign/foreign.h"
-#include "parser/parse_coerce.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
@@ -70,6 +70,8 @@ foreign_remote_column(Relation foreign, int attnum)
 void
 foreign_check_readable(Oid relid)
 {
+	/* This checks USAGE on its schema. */
+	(void) LookupExplicitNamespace(get_namespace_name(get_rel_namespace(relid)), false);
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
 		pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ALL) !=
 			ACLCHECK_OK)

@@ -5,12 +5,15 @@
 #ifndef BULKLOAD_MYSQL_H
 #define BULKLOAD_MYSQL_H
 
+#include "nodes/plannodes.h"
 #include "utils/relcache.h"
 
 #include "source/reader.h"
 
 extern void mysql_check_columns(Relation foreign, Oid server);
-extern void mysql_check_row_count(const Range *range, int64 rows, int64 count_before);
+extern void mysql_widen_floats(PlannedStmt *statement);
+extern void mysql_check_row_count(const Range *range, const RowFormat *format, int64 rows,
+								  int64 count_before);
 extern void mysql_check_zero_bytes(const Range *range, const RowFormat *format);
 
 #endif

@@ -249,7 +249,7 @@ publish_job(int64 job_id)
 		if (table->step == STEP_READY)
 			ready = lappend(ready, table);
 
-	foreach_ptr (List, tables, graph_publishing_order(ready, job_get(job_id)->mode))
+	foreach_ptr (List, tables, graph_publishing_order(ready, NIL, job_get(job_id)->mode))
 	{
 		MemoryContext old = MemoryContextSwitchTo(scratch);
 

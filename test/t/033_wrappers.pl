@@ -76,7 +76,15 @@ $mariadb->query(<<~'SQL');
 	CREATE VIEW hex_blobs AS SELECT id, concat('\\x', hex(data)) AS data FROM blobs;
 	CREATE TABLE zero (word varchar(10));
 	INSERT INTO zero VALUES ('a'), ('b\0c');
-	CREATE TABLE floats (x float);
+	CREATE TABLE floats (id int, x float, `a``b` float, fixed float(9, 2), d double);
+	INSERT INTO floats VALUES (1, 1.2345678, 16777215, 1234567.5, 0.1e0 + 0.2e0), (2, 3.4028234e38, 1e-44, NULL, 1e308);
+	SET sql_mode = '';
+	CREATE TABLE keyed (code varchar(40) PRIMARY KEY, number varchar(9), day date NOT NULL, at datetime, KEY (day));
+	INSERT INTO keyed SELECT concat(elt(seq % 4 + 1, 'a', 'B', '\\', "'"), md5(seq)), seq + 1,
+	                         IF(seq % 10, '2020-01-01' + INTERVAL seq DIV 3 DAY, '0000-00-00'), now()
+	FROM seq_1_to_1000;
+	CREATE TABLE letters (id int PRIMARY KEY, body text);
+	INSERT INTO letters SELECT seq, repeat('x', 20000) FROM seq_1_to_30;
 	SQL
 $pair->on_target($mariadb->import_sql('shop', 'shop') . <<~'SQL');
 	CREATE TABLE t (id bigint PRIMARY KEY, n int, word text, day date);
@@ -120,7 +128,8 @@ subtest 'ranges in MariaDB' => sub {
 	load_ok('text in its collation', 'segments = 3', q{split_columns => '{word}'}, q{boundaries => '{b,C}'});
 	load_ok('two columns', 'segments = 3', q{split_columns => '{n,day}'},
 		q{boundaries => '{{5,2025-01-01},{5,2030-01-01}}'});
-	load_ok('text without boundaries', 'segments = 1', q{split_columns => '{word}'});
+	load_ok("$_ without boundaries", 'segments > 2 AND largest < 2000', "split_columns => '{$_}'", 'segment_rows => 1600')
+	  for qw(word day);
 
 	like(error_of('t', q{split_columns => '{word}'}, q{boundaries => '{C,b}'}),
 		qr/boundary \{b\} is repeated or out of order/, 'the order is that of the source');
@@ -132,13 +141,39 @@ subtest 'ranges in MariaDB' => sub {
 	is($pair->on_target("SELECT sum(source_rows) FROM bulkload_validate($job)"), 120, 'and partly there');
 };
 
+subtest 'keys that are hard to cut' => sub {
+	$pair->on_target('ALTER FOREIGN TABLE shop.keyed ALTER day TYPE text, ALTER number TYPE int');
+	for my $column (qw(code number day at))
+	{
+		my $job = $pair->load('shop.keyed', q{mode => 'replace'}, "split_columns => '{$column}'", 'segment_rows => 100');
+
+		is($pair->on_target('SELECT count(*), count(DISTINCT code) FROM keyed'), '1000|1000', "split on $column");
+		like(plan_of($job), qr/no bounds can be found.*give "boundaries"/, 'but not by itself') if $column eq 'at';
+		is($pair->on_target("SELECT max(rows_loaded) <= 150 FROM bulkload.task WHERE job_id = $job"), 't', 'evenly')
+		  if $column eq 'code';
+	}
+
+	my $job = $pair->load('shop.letters', q{split_columns => '{id}'});
+	is($pair->on_target("SELECT max(rows_loaded) < 5 FROM bulkload.task WHERE job_id = $job"),
+		't', 'long rows make short batches');
+};
+
 subtest 'what mysql_fdw gets wrong silently' => sub {
-	like(error_of('blobs'), qr/returned 1 of 3 rows/, 'a scan that ends early fails the job');
+	like(error_of('blobs'), qr/"data" has a value that is too long.*hex\(data\)/s, 'a long BLOB fails the job');
 	$pair->load('shop.hex_blobs', q{target => 'blobs'}, 'restart => true');
 	is($pair->on_target('SELECT sum(length(data)) FROM blobs'), 9002, "the hint's way works");
 	like(error_of('zero'), qr/text with a zero byte/, 'text that was cut fails the job');
-	like(($target->psql($pair->name, q{SELECT bulkload_start('shop.floats')}))[2],
-		qr/only six digits of column "x"/, 'FLOAT gets a warning');
+
+	$pair->on_target('ALTER FOREIGN TABLE shop.letters ALTER body TYPE varchar');
+	$mariadb->query(q{ALTER TABLE shop.letters MODIFY body mediumtext;
+		UPDATE shop.letters SET body = repeat('x', 70000) WHERE id = 3});
+	like(error_of('letters'), qr/returned 2 of 30 rows.*as text/s, 'so does any scan that ends early');
+
+	$pair->on_target('ALTER FOREIGN TABLE shop.floats ALTER "a`b" TYPE float8');
+	$pair->load('shop.floats', 'max_rows => 2');
+	is( $pair->on_target('SELECT * FROM floats ORDER BY id'),
+		"1|1.2345678|16777215|1.2345675e+06|0.30000000000000004\n2|3.4028235e+38|9.80908925027372e-45||1e+308",
+		'a FLOAT has all its digits');
 
 	$pair->on_target('ALTER SERVER maria OPTIONS (DROP character_set)');
 	like(error_of('t'), qr/could garble.*ADD character_set 'utf8mb4'/s, 'the default character set is refused');
