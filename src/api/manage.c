@@ -172,7 +172,7 @@ bulkload_alter(PG_FUNCTION_ARGS)
 			option_in_range("max_errors", PG_GETARG_INT64(3), 0, PG_INT64_MAX);
 		foreach_ptr (JobTable, table, table_list(job->id))
 			if (get_rel_name(table->target) && shard_is_target(table->target))
-				shard_check_max_errors(job, table);
+				shard_check_max_errors(table->target, options_max_errors(job, table));
 	}
 	job_save(job);
 	PG_RETURN_VOID();

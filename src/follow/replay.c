@@ -17,6 +17,7 @@
 #include "follow/origin.h"
 #include "follow/replay.h"
 #include "follow/translate.h"
+#include "shard/shard.h"
 #include "target/apply.h"
 #include "target/inspect.h"
 #include "target/replica.h"
@@ -142,23 +143,23 @@ apply_change(const Replay *replay, LiveTable *live, Translation *translation,
 	if (change->before != NULL)
 	{
 		translate_identity(translation, change->before);
-		was_there = live_find(live, translation->identity, translation->row, lock);
+		was_there = live->find(live, translation->identity, translation->row, lock);
 		if (!was_there && translation->filter == NULL)
 			report_missing_row(translation, change);
 	}
 
 	if (was_there && !belongs)
-		live_delete(live);
+		live->remove(live);
 	else if (was_there)
 	{
 		translate_row(translation, change->after);
-		live_update(live, translation->row, translation->keeps);
+		live->update(live, translation->row, translation->keeps);
 	}
 	else if (belongs && complete_row(replay, translation, change, false))
 	{
 		translate_row(translation, change->after);
 		translate_add_defaults(translation);
-		live_insert(live, translation->row);
+		live->insert(live, translation->row);
 	}
 }
 
@@ -179,13 +180,15 @@ replay_change(Replay *replay, const Record *record, Pass pass)
 											  SECURITY_LOCAL_USERID_CHANGE |
 											  SECURITY_RESTRICTED_OPERATION);
 	if (target->live == NULL)
-		target->live = live_open(target->table->target);
+		target->live = target_is_in_citus(target->table->target) ?
+						   citus_table_open(target->table->target) :
+						   local_table_open(target->table->target);
 	if (inflow->translation == NULL)
 		inflow->translation =
 			translate_begin(target->table,
 							message_relation(inflow->description->message,
 											 (int) inflow->description->length),
-							live_root(target->live));
+							target->live->root);
 
 	translate_reset(inflow->translation);
 	apply_change(replay, target->live, inflow->translation, &state->change,
@@ -193,7 +196,7 @@ replay_change(Replay *replay, const Record *record, Pass pass)
 	MemoryContextSwitchTo(state->context);
 
 	/* The dispatcher knows only of the triggers that were there when it began. */
-	if (pass != PASS_CAREFUL && live_fires(target->live))
+	if (pass != PASS_CAREFUL && target->live->fires)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("a trigger has to see each change in order"));
 	SetUserIdAndSecContext(user, security_context);
@@ -221,7 +224,7 @@ replay_clear(Replay *replay, const Record *record)
 	/* TRUNCATE refuses a table that is open, or has triggers pending. */
 	fire_after_triggers(replay);
 	if (target->live != NULL)
-		live_close(target->live);
+		target->live->close(target->live);
 	target->live = NULL;
 	clear_rows(target->table->target, partition[0] ? partition : NULL,
 			   partition + strlen(partition) + 1);
@@ -291,7 +294,7 @@ replay_end(Replay *replay)
 	hash_seq_init(&targets, replay->state->targets);
 	while ((target = hash_seq_search(&targets)) != NULL)
 		if (target->live != NULL)
-			live_close(target->live);
+			target->live->close(target->live);
 }
 
 /* The latest change, as in "UPDATE public.orders". */

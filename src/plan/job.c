@@ -15,6 +15,7 @@
 #include "plan/graph.h"
 #include "plan/options.h"
 #include "plan/plan.h"
+#include "shard/shard.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
 #include "util/json.h"
@@ -239,6 +240,8 @@ check_targets(const Job *job, const List *requests)
 	}
 
 	rounds = list_length(graph_publishing_order(tables, remotes, job->mode));
+	if (job->mode == MODE_REPLACE)
+		shard_check_replaced(tables);
 	if (rounds > 1)
 		ereport(
 			NOTICE,

@@ -10,11 +10,12 @@
 #include "commands/extension.h"
 
 #include "compat.h"
+#include "plan/options.h"
 #include "plan/plan.h"
 #include "shard/shard.h"
-#include "target/work_table.h"
 #include "target/draft.h"
 #include "target/sequence.h"
+#include "target/work_table.h"
 #include "util/sql.h"
 
 static void
@@ -132,7 +133,10 @@ plan_protocol(const Job *job, JobTable *table)
 	plan_note_target(table, facts);
 	table->direct = false;
 	if (facts->remote != NULL)
+	{
+		shard_check_max_errors(table->target, options_max_errors(job, table));
 		shard_check_table(job, table);
+	}
 	if (!mode_publishes(job->mode))
 		return facts->needs_one_statement ? psprintf("%s, in one statement as %s", live,
 													 facts->needs_one_statement) :

@@ -8,10 +8,8 @@
 #include "catalog/namespace.h"
 
 #include "compat.h"
-#include "plan/options.h"
 #include "shard/shard.h"
 #include "target/foreign_key.h"
-#include "target/inspect.h"
 #include "util/json.h"
 #include "util/names.h"
 
@@ -33,34 +31,52 @@ has_primary_key(Oid target)
 	return found;
 }
 
-/* The nodes enforce foreign keys at once, and carry out their actions. */
+/* For a Citus table.  This is asked again for each batch of changes. */
+void
+shard_check_followed(Oid target)
+{
+	if (!has_primary_key(target))
+		shard_refuse(target, "\"follow\"", "Citus cannot tell equal rows apart.",
+					 "Give the target a primary key.");
+	if (foreign_keys_touching(target_leaves(target)) != NIL)
+		shard_refuse(target, "\"follow\"",
+					 "Citus would repeat the actions of its foreign keys.",
+					 "Add the foreign keys after bulkload_finish().");
+}
+
 static void
 check_citus(const Job *job, Oid target)
 {
-	List *leaves = target_leaves(target);
-	bool follows = json_bool(job->arguments, "follow");
-
 	if (citus_hash_column(target) != NULL)
 	{
 		citus_check_role(GetUserId());
 		if (mode_publishes(job->mode))
 			citus_check_role(target_owner(target));
 	}
-	if (follows && !has_primary_key(target))
-		shard_refuse(target, "\"follow\"", "Citus cannot tell equal rows apart.",
-					 "Give the target a primary key.");
-	foreach_ptr (ForeignKey, key, foreign_keys_touching(leaves))
+	if (json_bool(job->arguments, "follow"))
+		shard_check_followed(target);
+}
+
+/* Citus would carry out a foreign key's actions on a table that is not refilled. */
+void
+shard_check_replaced(const List *tables)
+{
+	List *leaves = NIL;
+
+	foreach_ptr (JobTable, table, tables)
+		if (OidIsValid(table->target) && target_is_in_citus(table->target))
+			leaves = list_concat(leaves, target_leaves(table->target));
+	foreach_ptr (ForeignKey, key, leaves ? foreign_keys_touching(leaves) : NIL)
 	{
-		if (follows)
-			shard_refuse(
-				target, "\"follow\"",
-				"Citus would enforce its foreign keys on changes that arrive out of order.",
-				"Add the foreign keys after bulkload_finish().");
-		foreach_oid (leaf, job->mode == MODE_REPLACE ? key->referenced : NIL)
+		List *outside = list_difference_oid(key->referencing, leaves);
+
+		foreach_oid (leaf, outside ? key->referenced : NIL)
 			if (list_member_oid(leaves, leaf))
-				shard_refuse(target, "mode replace",
-							 "A foreign key refers to it, which Citus would act on.",
-							 "Use mode upsert, or empty the tables and use mode copy.");
+				shard_refuse(
+					leaf, "mode replace",
+					psprintf("Citus would act on the rows of %s that refer to it.",
+							 relation_name(linitial_oid(outside))),
+					"Replace both tables in one job, or use mode upsert.");
 	}
 }
 
@@ -75,10 +91,10 @@ shard_check_new_table(const JobTable *table)
 }
 
 void
-shard_check_max_errors(const Job *job, const JobTable *table)
+shard_check_max_errors(Oid target, int64 max_errors)
 {
-	if (options_max_errors(job, table) > 0)
-		shard_refuse(table->target, "\"max_errors\"",
+	if (max_errors > 0)
+		shard_refuse(target, "\"max_errors\"",
 					 "Rows that another server refuses cannot be set aside.",
 					 "Load into a local table first, and from there into the target.");
 }
@@ -86,68 +102,77 @@ shard_check_max_errors(const Job *job, const JobTable *table)
 void
 shard_check_table(const Job *job, const JobTable *table)
 {
-	shard_check_max_errors(job, table);
-	if (citus_manages(table->target))
+	if (target_is_in_citus(table->target))
 		check_citus(job, table->target);
 	else
 		foreign_target_check(job, table);
 
 	foreach_oid (leaf, job->mode == MODE_COPY ? target_leaves(table->target) : NIL)
-		if (shard_is_remote(leaf) && shard_has_rows(leaf))
-			ereport(
-				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("target %s is not empty", table_target_name(table)),
-				errhint("Mode copy fills an empty table.  Empty it, or use mode replace "
-						"or upsert."));
+		if (target_is_remote(leaf) && shard_has_rows(leaf))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("target %s is not empty", table_target_name(table)),
+					errhint("Mode copy fills an empty table.  Empty it, or use mode "
+							"replace or upsert."));
 }
 
-/* Rows like the staged ones.  The target stands in for a stage, being colocated with it.
+/*
+ * Rows like the staged ones.  The target stands in for a stage, being colocated with it.
+ * Constants would not do: the planner would fold a join on them away.
  */
 static char *
 sample_rows(const Statement *statement, const char *placing)
 {
+	const char *known = placing ? quote_identifier(statement->sharded_by) : "n";
 	List *values = NIL;
 
 	for (int i = 0; i < statement->staged->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(statement->staged, i);
 		const char *name = NameStr(column->attname);
-		const char *value =
-			placing && strcmp(name, placing) == 0 ?
-				quote_identifier(citus_hash_column(statement->target)) :
-				psprintf("NULL::%s",
-						 format_type_be_qualified(getBaseType(column->atttypid)));
+		const char *value = known;
 
+		if (placing == NULL || strcmp(name, placing) != 0)
+			value = psprintf("CASE WHEN %s IS NULL THEN NULL::%s END", known,
+							 format_type_be_qualified(getBaseType(column->atttypid)));
 		values = lappend(values, psprintf("%s AS %s", value, quote_identifier(name)));
 	}
 	return psprintf("SELECT %s FROM %s", names_join(values, ", "),
 					placing ? relation_name(statement->target) :
-							  "pg_catalog.generate_series(1, 2) OFFSET 0");
+							  "pg_catalog.generate_series(1, 2) AS n OFFSET 0");
 }
 
-/* Like statement_check().  Citus and the wrappers raise their own objections in planning.
- */
-void
-shard_check_statement(const Statement *statement)
+static void
+check_citus_statement(const Statement *statement, const char *placing)
 {
 	Oid target = statement->target;
-	const char *placing = stage_column(target, statement->staged, statement);
-	const char *column = citus_hash_column(target);
-	char *rows = sample_rows(statement, statement->key ? placing : NULL);
-	char *update;
 
-	if (!citus_manages(target))
-		foreign_target_check_key(statement);
-	else if (statement->verb == VERB_MERGE && column == NULL)
+	if (statement->verb == VERB_MERGE && statement->sharded_by == NULL)
 		shard_refuse(target, "mode merge", "Citus merges only into distributed tables.",
 					 "Use mode upsert.");
-	else if (statement->key != NIL && column != NULL && placing == NULL)
-		shard_refuse(
-			target, "this key", "Rows could not be matched shard by shard.",
-			psprintf("Include distribution column \"%s\" in \"key\"; for mode merge, "
-					 "it must have the same type in the source.",
-					 column));
+	if (statement->key != NIL && statement->sharded_by != NULL && placing == NULL)
+		shard_refuse(target, "this key", "Rows could not be matched shard by shard.",
+					 psprintf("Include distribution column \"%s\" in \"key\"; for mode "
+							  "merge, it must have the same type in the source.",
+							  statement->sharded_by));
+	if (statement->verb != VERB_INSERT && !target_is_heap(target))
+		shard_refuse(target, "this mode", "The rows of a columnar table cannot change.",
+					 "Use mode copy, replace or append.");
+}
 
+/* Like statement_check().  Citus and the wrappers raise their objections in planning. */
+void
+shard_check_statement(Statement *statement)
+{
+	const char *placing = stage_column(statement->target, statement->staged, statement);
+	char *rows, *update;
+
+	statement->sharded_by = citus_hash_column(statement->target);
+	if (target_is_in_citus(statement->target))
+		check_citus_statement(statement, placing);
+	else
+		foreign_target_check_key(statement);
+
+	rows = sample_rows(statement, statement->key ? placing : NULL);
 	if (statement->verb != VERB_UPSERT)
 	{
 		statement_check_text(statement, statement_text(statement, rows));

@@ -9,27 +9,18 @@
 #include "access/xact.h"
 #include "catalog/pg_authid.h"
 #include "commands/extension.h"
+#include "utils/guc.h"
 
 #include "catalog/store.h"
 #include "compat.h"
 #include "shard/shard.h"
-#include "target/inspect.h"
+#include "target/foreign_key.h"
 #include "util/fault.h"
-#include "util/names.h"
 
 static bool
 is_installed(void)
 {
 	return OidIsValid(get_extension_oid("citus", true));
-}
-
-/* Writing to the heap of such a table succeeds, yet no query finds the rows. */
-bool
-citus_manages(Oid relid)
-{
-	return is_installed() &&
-		   catalog_row("SELECT FROM pg_dist_partition WHERE logicalrelid::oid = $1",
-					   arg_oid(relid)) != NULL;
 }
 
 /* Does a table become a Citus table just by being put in this schema? */
@@ -108,7 +99,7 @@ citus_settle(Oid target)
 	Attempt attempt;
 	Scope scope;
 
-	if (!citus_manages(target))
+	if (!target_is_in_citus(target))
 		return;
 	attempt = attempt_begin();
 	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
@@ -128,6 +119,30 @@ citus_settle(Oid target)
 	attempt_undo(attempt);
 }
 
+static bool
+any_undistributed(const List *leaves)
+{
+	foreach_oid (leaf, leaves)
+		if (citus_hash_column(leaf) == NULL)
+			return true;
+	return false;
+}
+
+/*
+ * A foreign key to a reference table ties together shards that Citus would reach over
+ * different connections.  It has to be told before the transaction uses any of them.
+ */
+void
+citus_choose_connections(Oid target)
+{
+	if (!target_is_in_citus(target))
+		return;
+	foreach_ptr (ForeignKey, key, foreign_keys_touching(target_leaves(target)))
+		if (any_undistributed(key->referenced))
+			set_config_option("citus.multi_shard_modify_mode", "sequential", PGC_USERSET,
+							  PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+}
+
 /*
  * Make all that this transaction goes on to do on the nodes atomic with its own commit.
  * Citus would commit a statement on a single shard by itself, unless the transaction has
@@ -140,10 +155,10 @@ citus_enlist(Oid target)
 	char *name, *columns;
 	Scope scope;
 
-	if (!citus_manages(target))
+	if (!target_is_in_citus(target))
 		return;
 	name = relation_name(target);
-	columns = names_join(shard_columns(target), ", ");
+	columns = shard_columns(target);
 	scope = scope_enter(target_owner(target));
 	shard_run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
 					   " SELECT %s FROM pg_catalog.unnest(NULL::%s[])",

@@ -10,6 +10,7 @@
 
 #include "compat.h"
 #include "shard/shard.h"
+#include "target/foreign_key.h"
 #include "util/names.h"
 #include "util/progress.h"
 
@@ -20,10 +21,41 @@ run(const char *sql)
 	return shard_run(sql, NULL, 0);
 }
 
+/* A SELECT of a work table's rows, with the columns of "like" that take values. */
 static char *
-select_rows(const List *columns, Oid relid)
+waiting_rows(Oid work, Oid like, Oid target)
 {
-	return psprintf("SELECT %s FROM %s", names_join(columns, ", "), relation_name(relid));
+	bool detoasts = mysql_target_needs_detoasting(target);
+	List *values = NIL;
+
+	foreach_ptr (FormData_pg_attribute, column, shard_attributes(like))
+	{
+		const char *name = quote_identifier(NameStr(column->attname));
+
+		values = lappend(values,
+						 detoasts && column->atttypid == BYTEAOID ?
+							 psprintf("pg_catalog.byteacat(%s, '') AS %s", name, name) :
+							 pstrdup(name));
+	}
+	return psprintf("SELECT %s FROM %s", names_join(values, ", "),
+					relation_name(stage_or_work_table(work)));
+}
+
+/* The last look at a work table's rows before any of them is delivered. */
+void
+shard_seal(const Work *work)
+{
+	stage_seal(work);
+	mysql_target_check_values(work);
+}
+
+/* See that earlier attempts are over.  Call it before the transaction uses any target. */
+void
+shard_settle(Oid target)
+{
+	citus_settle(target);
+	citus_choose_connections(target);
+	foreign_target_settle(target);
 }
 
 /* Such a row matches nothing, not even itself as an earlier attempt inserted it. */
@@ -37,61 +69,101 @@ refuse_null_keys(const Portion *portion)
 				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
 				errmsg("key column \"%s\" is null in the source", column),
 				errdetail("A retry would insert that row into a foreign table twice."),
-				errhint(
-					"Leave such rows out with \"filter\", or choose another \"key\"."));
+				errhint("Leave such rows out with \"filter\", or choose another "
+						"\"key\"."));
 }
 
-/* See that earlier attempts are over.  Call it before the transaction uses any target. */
-void
-shard_settle(Oid target)
+static bool
+refers_to_itself(Oid target)
 {
-	citus_settle(target);
-	foreign_target_settle(target);
+	foreach_ptr (ForeignKey, key, foreign_keys_touching(target_leaves(target)))
+		if (equal(key->referencing, key->referenced))
+			return true;
+	return false;
+}
+
+/*
+ * Updates go first, as new rows may take over their unique values; but last if they may
+ * come to refer to new rows.
+ */
+static void
+upsert(const Statement *statement, const char *rows, ApplyCounts *counts)
+{
+	char *update = statement_update_text(statement, rows);
+	bool updates_last = refers_to_itself(statement->target);
+
+	if (update != NULL && !updates_last)
+		counts->updated = run(update);
+	counts->inserted = run(statement_insert_text(statement, rows));
+	if (update != NULL && updates_last)
+		counts->updated = run(update);
+}
+
+static void
+run_statement(void *argument)
+{
+	Portion *portion = argument;
+	Statement statement = *portion->statement;
+	char *rows = waiting_rows(portion->work, portion->work, statement.target);
+
+	statement.sharded_by = citus_hash_column(statement.target);
+	switch (statement.verb)
+	{
+		case VERB_INSERT:
+			portion->counts.inserted = run(statement_text(&statement, rows));
+			break;
+		case VERB_UPSERT:
+			upsert(&statement, rows, &portion->counts);
+			break;
+		case VERB_DELETE:
+			portion->counts.deleted = run(statement_text(&statement, rows));
+			break;
+		case VERB_MERGE:
+			/* Citus reports only the total. */
+			portion->counts.updated = run(statement_text(&statement, rows));
+			break;
+	}
 }
 
 void
 shard_apply(Portion *portion)
 {
 	const Statement *statement = portion->statement;
-	char *rows =
-		select_rows(shard_columns(portion->work), stage_or_work_table(portion->work));
-	ApplyCounts *counts = &portion->counts;
-	char *update;
+	ErrorData *error;
 
-	citus_enlist(statement->target);
-	switch (statement->verb)
+	if (statement->verb == VERB_UPSERT && shard_foreign_leaves(statement->target) != NIL)
 	{
-		case VERB_INSERT:
-			counts->inserted = run(statement_text(statement, rows));
-			break;
-		case VERB_UPSERT:
-			if (shard_foreign_leaves(statement->target) != NIL)
-				refuse_null_keys(portion);
-			if ((update = statement_update_text(statement, rows)) != NULL)
-				counts->updated = run(update);
-			counts->inserted = run(statement_insert_text(statement, rows));
-			break;
-		case VERB_DELETE:
-			counts->deleted = run(statement_text(statement, rows));
-			break;
-		case VERB_MERGE:
-			/* Citus reports only the total. */
-			counts->updated = run(statement_text(statement, rows));
-			break;
+		refuse_null_keys(portion);
+		mysql_target_check_readable(statement->target, shard_columns(portion->work));
 	}
+	citus_enlist(statement->target);
+	if ((error = apply_attempt(statement->verb, run_statement, portion)) != NULL)
+		ReThrowError(error);
+	mysql_target_check_connected(statement->target);
 }
 
-/* Remove the rows that meet a condition, or with NULL, all.  Readers are not held up. */
+/* Remove the rows that meet a condition, or with NULL, all. */
 void
 shard_clear(Oid leaf, const char *condition)
 {
+	char *name = relation_name(leaf);
 	int level = NewGUCNestLevel();
 
 	citus_enlist(leaf);
 	scope_set("row_security", "off");
-	run(psprintf("DELETE FROM %s WHERE %s", relation_name(leaf),
-				 condition ? condition : "true"));
+
+	/* Deleting does not hold readers up. */
+	if (condition != NULL || target_is_heap(leaf))
+		run(psprintf("DELETE FROM %s WHERE %s", name, condition ? condition : "true"));
+	else
+		sql_command(psprintf("TRUNCATE %s", name));
 	AtEOXact_GUC(false, level);
+
+	if (condition == NULL && shard_has_rows(leaf))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("%s still has rows after all were deleted", name),
+				errhint("Stop other writers, or empty it on its own server; then resume "
+						"the job."));
 }
 
 /*
@@ -99,27 +171,27 @@ shard_clear(Oid leaf, const char *condition)
  * lost by starting over.  Text can be compared for any type.
  */
 static bool
-holds_only_our_rows(const Work *work, const List *columns)
+holds_only_our_rows(const Work *work, const char *columns)
 {
-	List *text = list_make1(psprintf("ROW(%s)::pg_catalog.text COLLATE pg_catalog.\"C\"",
-									 names_join(columns, ", ")));
+	char *select = psprintf(
+		"SELECT ROW(%s)::pg_catalog.text COLLATE pg_catalog.\"C\" FROM", columns);
 
-	return shard_select(psprintf("%s EXCEPT ALL %s LIMIT 1",
-								 select_rows(text, work->leaf),
-								 select_rows(text, work->relid)),
+	mysql_target_check_readable(work->leaf, columns);
+	return shard_select(psprintf("%s %s EXCEPT ALL %s %s LIMIT 1", select,
+								 relation_name(work->leaf), select,
+								 relation_name(work->relid)),
 						NULL, 0) == NIL;
 }
 
-/* Fill one leaf for "copy" or "replace". */
+/* Fill one leaf for "copy", or for "replace" once that has cleared it. */
 void
-shard_publish(const Work *work, LoadMode mode)
+shard_publish(const Work *work)
 {
-	List *columns = shard_columns(work->leaf);
+	char *columns = shard_columns(work->leaf);
 
-	if (mode == MODE_REPLACE || shard_has_rows(work->leaf))
+	if (shard_has_rows(work->leaf))
 	{
-		if (mode == MODE_COPY &&
-			(citus_manages(work->leaf) || !holds_only_our_rows(work, columns)))
+		if (target_is_in_citus(work->leaf) || !holds_only_our_rows(work, columns))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("%s is no longer empty", relation_name(work->leaf)),
 					errhint("Empty it and resume the job, or use mode replace."));
@@ -127,6 +199,6 @@ shard_publish(const Work *work, LoadMode mode)
 	}
 	citus_enlist(work->leaf);
 	run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s",
-				 relation_name(work->leaf), names_join(columns, ", "),
-				 select_rows(columns, stage_or_work_table(work->relid))));
+				 relation_name(work->leaf), columns,
+				 waiting_rows(work->relid, work->leaf, work->leaf)));
 }

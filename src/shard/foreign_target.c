@@ -1,7 +1,6 @@
 /*
  * foreign_target.c
- *		What it takes for a statement on a foreign table to be exact, however often it
- *runs.
+ *		Making a statement on a foreign table exact, however often it runs.
  */
 #include "postgres.h"
 
@@ -14,22 +13,20 @@
 #include "compat.h"
 #include "shard/shard.h"
 #include "source/connection.h"
-#include "source/foreign.h"
-#include "target/inspect.h"
 #include "util/json.h"
 #include "util/progress.h"
 
 #define WRITER_POLL_MS 50
 
-static Wrapper
-wrapper_of(Oid leaf)
+Wrapper
+foreign_target_wrapper(Oid leaf)
 {
 	return foreign_wrapper(GetForeignTable(leaf)->serverid);
 }
 
 /* The table's option, or else its server's. */
-static const char *
-option_of(Oid leaf, const char *name)
+const char *
+foreign_target_option(Oid leaf, const char *name)
 {
 	ForeignTable *table = GetForeignTable(leaf);
 	const char *value = foreign_option(table->options, name);
@@ -43,21 +40,16 @@ check_leaf(Oid leaf)
 {
 	Relation rel = table_open(leaf, AccessShareLock);
 	FdwRoutine *routine = GetFdwRoutineForRelation(rel, false);
-	const char *sql_mode = option_of(leaf, "sql_mode");
 
-	if (wrapper_of(leaf) == WRAPPER_OTHER)
+	if (foreign_target_wrapper(leaf) == WRAPPER_OTHER)
 		shard_refuse(leaf, "this wrapper", "It is not known to write exactly.",
 					 "Targets can be on postgres_fdw and mysql_fdw servers.");
 	if (routine->IsForeignRelUpdatable && routine->IsForeignRelUpdatable(rel) == 0)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("foreign table %s is not writable", relation_name(leaf)),
 				errhint("Set its option \"updatable\"."));
-	if (wrapper_of(leaf) == WRAPPER_MYSQL &&
-		!(sql_mode && strcasestr(sql_mode, "STRICT_ALL_TABLES")))
-		shard_refuse(leaf, "this sql_mode",
-					 "The server would cut off values that do not fit, without an error.",
-					 "Give the foreign server the option sql_mode "
-					 "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'.");
+	if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
+		mysql_target_check(rel);
 	table_close(rel, AccessShareLock);
 }
 
@@ -66,9 +58,9 @@ advise_batch_size(const List *leaves)
 {
 	foreach_oid (leaf, leaves)
 	{
-		const char *size = option_of(leaf, "batch_size");
+		const char *size = foreign_target_option(leaf, "batch_size");
 
-		if (wrapper_of(leaf) == WRAPPER_POSTGRES &&
+		if (foreign_target_wrapper(leaf) == WRAPPER_POSTGRES &&
 			(size == NULL || strcmp(size, "1") == 0))
 		{
 			ereport(
@@ -124,8 +116,7 @@ check_is_one_heap(Oid leaf)
 			"Make a foreign table for each remote partition, or use mode replace.");
 }
 
-/* mysql_fdw names a row by its first column, even if that is only part of a primary key.
- */
+/* mysql_fdw names a row by its first column, even if that is only part of a key. */
 static void
 check_key_is_first_column(Oid leaf, const List *key)
 {
@@ -164,7 +155,7 @@ foreign_target_check_key(const Statement *statement)
 	if (statement->verb == VERB_UPSERT)
 		check_key_decides_partition(statement);
 	foreach_oid (leaf, shard_foreign_leaves(statement->target))
-		if (wrapper_of(leaf) == WRAPPER_MYSQL)
+		if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
 			check_key_is_first_column(leaf, statement->key);
 		else
 			check_is_one_heap(leaf);
@@ -202,6 +193,6 @@ void
 foreign_target_settle(Oid target)
 {
 	foreach_oid (leaf, shard_foreign_leaves(target))
-		if (wrapper_of(leaf) == WRAPPER_POSTGRES)
+		if (foreign_target_wrapper(leaf) == WRAPPER_POSTGRES)
 			await_writers(leaf);
 }

@@ -9,14 +9,8 @@
 
 #include "compat.h"
 #include "shard/shard.h"
-#include "target/inspect.h"
+#include "util/names.h"
 #include "util/progress.h"
-
-bool
-shard_is_remote(Oid leaf)
-{
-	return get_rel_relkind(leaf) == RELKIND_FOREIGN_TABLE || citus_manages(leaf);
-}
 
 List *
 shard_foreign_leaves(Oid target)
@@ -32,25 +26,34 @@ shard_foreign_leaves(Oid target)
 bool
 shard_is_target(Oid target)
 {
-	return citus_manages(target) || shard_foreign_leaves(target) != NIL;
+	return target_is_in_citus(target) || shard_foreign_leaves(target) != NIL;
 }
 
-/* The quoted names of the columns that take values. */
+/* Copies of the columns that take values. */
 List *
-shard_columns(Oid relid)
+shard_attributes(Oid relid)
 {
 	Relation rel = table_open(relid, AccessShareLock);
+	TupleDesc desc = CreateTupleDescCopyConstr(rel->rd_att);
+	List *columns = NIL;
+
+	for (int i = 0; i < desc->natts; i++)
+		if (!TupleDescAttr(desc, i)->attisdropped &&
+			!TupleDescAttr(desc, i)->attgenerated)
+			columns = lappend(columns, TupleDescAttr(desc, i));
+	table_close(rel, AccessShareLock);
+	return columns;
+}
+
+/* Their names, as a list for SQL. */
+char *
+shard_columns(Oid relid)
+{
 	List *names = NIL;
 
-	for (int i = 0; i < rel->rd_att->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(rel->rd_att, i);
-
-		if (!column->attisdropped && !column->attgenerated)
-			names = lappend(names, pstrdup(quote_identifier(NameStr(column->attname))));
-	}
-	table_close(rel, AccessShareLock);
-	return names;
+	foreach_ptr (FormData_pg_attribute, column, shard_attributes(relid))
+		names = lappend(names, pstrdup(quote_identifier(NameStr(column->attname))));
+	return names_join(names, ", ");
 }
 
 /* Values may travel as text, and how another server is getting on cannot be seen. */
@@ -63,6 +66,12 @@ execute(const char *sql, const SqlArg *args, int nargs, List **rows)
 	scope_set("extra_float_digits", "3");
 	scope_set("DateStyle", "ISO");
 	scope_set("IntervalStyle", "postgres");
+
+	/* A wrapper's order may not be ours, and its count of rows is a guess. */
+	scope_set("enable_hashjoin", "on");
+	scope_set("enable_mergejoin", "off");
+	scope_set("enable_nestloop", "off");
+	scope_set("jit", "off");
 	progress_delegate(true);
 	PG_TRY();
 	{

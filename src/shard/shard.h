@@ -13,26 +13,27 @@
 #ifndef BULKLOAD_SHARD_H
 #define BULKLOAD_SHARD_H
 
-#include "executor/tuptable.h"
-
 #include "catalog/work.h"
+#include "source/foreign.h"
 #include "target/apply.h"
+#include "target/inspect.h"
+#include "target/live_table.h"
 #include "util/sql.h"
 
 /* citus.c */
-extern bool citus_manages(Oid relid);
 extern bool citus_shards_schema(Oid schema);
 extern bool citus_serves_job(int64 job_id);
 extern char *citus_hash_column(Oid relid);
 extern void citus_check_role(Oid role);
 extern void citus_settle(Oid target);
+extern void citus_choose_connections(Oid target);
 extern void citus_enlist(Oid target);
 
 /* remote.c */
-extern bool shard_is_remote(Oid leaf);
 extern bool shard_is_target(Oid target);
 extern List *shard_foreign_leaves(Oid target);
-extern List *shard_columns(Oid relid);
+extern List *shard_attributes(Oid relid);
+extern char *shard_columns(Oid relid);
 extern int64 shard_run(const char *sql, const SqlArg *args, int nargs);
 extern List *shard_select(const char *sql, const SqlArg *args, int nargs);
 extern bool shard_has_rows(Oid leaf);
@@ -40,14 +41,25 @@ extern bool shard_has_rows(Oid leaf);
 /* check.c */
 extern void shard_refuse(Oid target, const char *what, const char *why, const char *hint);
 extern void shard_check_new_table(const JobTable *table);
-extern void shard_check_max_errors(const Job *job, const JobTable *table);
+extern void shard_check_followed(Oid target);
+extern void shard_check_replaced(const List *tables);
+extern void shard_check_max_errors(Oid target, int64 max_errors);
 extern void shard_check_table(const Job *job, const JobTable *table);
-extern void shard_check_statement(const Statement *statement);
+extern void shard_check_statement(Statement *statement);
 
 /* foreign_target.c */
+extern Wrapper foreign_target_wrapper(Oid leaf);
+extern const char *foreign_target_option(Oid leaf, const char *name);
 extern void foreign_target_check(const Job *job, const JobTable *table);
 extern void foreign_target_settle(Oid target);
 extern void foreign_target_check_key(const Statement *statement);
+
+/* mysql_target.c */
+extern void mysql_target_check(Relation leaf);
+extern void mysql_target_check_values(const Work *work);
+extern bool mysql_target_needs_detoasting(Oid target);
+extern void mysql_target_check_readable(Oid target, const char *columns);
+extern void mysql_target_check_connected(Oid target);
 
 /* stage.c */
 extern const char *stage_column(Oid leaf, TupleDesc staged, const Statement *statement);
@@ -66,18 +78,13 @@ extern void stage_writer_put(StageWriter *writer, HeapTuple tuple);
 extern const Extent *stage_writer_finish(StageWriter *writer);
 
 /* deliver.c */
+extern void shard_seal(const Work *work);
 extern void shard_settle(Oid target);
 extern void shard_apply(Portion *portion);
-extern void shard_publish(const Work *work, LoadMode mode);
+extern void shard_publish(const Work *work);
 extern void shard_clear(Oid leaf, const char *condition);
 
-/* citus_rows.c; as target/live_table.c */
-typedef struct CitusRows CitusRows;
-
-extern CitusRows *citus_rows_open(Relation target);
-extern void citus_rows_insert(CitusRows *rows, TupleTableSlot *row);
-extern bool citus_rows_find(CitusRows *rows, const List *attnums, TupleTableSlot *wanted);
-extern void citus_rows_update(CitusRows *rows, TupleTableSlot *row, const bool *keeps);
-extern void citus_rows_delete(CitusRows *rows);
+/* citus_table.c */
+extern LiveTable *citus_table_open(Oid target);
 
 #endif

@@ -16,7 +16,6 @@
 #include "catalog/store.h"
 #include "compat.h"
 #include "shard/shard.h"
-#include "target/inspect.h"
 #include "target/work_table.h"
 #include "util/fault.h"
 
@@ -26,6 +25,13 @@ static char *
 stage_name(Oid work)
 {
 	return psprintf("job0_%u_stage", work);
+}
+
+/* Any fixed name could be that of one of the user's columns. */
+static char *
+tag_column(Oid work)
+{
+	return psprintf("tag_%u", work);
 }
 
 static Oid
@@ -67,7 +73,7 @@ stage_column(Oid leaf, TupleDesc staged, const Statement *statement)
 }
 
 static void
-create_stage(Oid work, Oid leaf, const char *column, bool publishes)
+create_stage(Oid work, TupleDesc desc, Oid leaf, const char *column, bool publishes)
 {
 	char *name = psprintf(CATALOG_SCHEMA ".%s", stage_name(work));
 	const char *role = quote_identifier(GetUserNameFromId(GetUserId(), false));
@@ -76,8 +82,9 @@ create_stage(Oid work, Oid leaf, const char *column, bool publishes)
 	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
 	scope_set("search_path", "pg_catalog, pg_temp");
 	scope_set("default_table_access_method", "heap");
-	sql_command(psprintf("CREATE TABLE %s (LIKE %s, bulkload_tag bigint)", name,
-						 relation_name(work)));
+	sql_command(psprintf("CREATE TABLE %s (LIKE %s, %s bigint)", name,
+						 relation_name(work), tag_column(work)));
+	work_table_forgo_statistics(find_stage(work), desc);
 	shard_select(
 		"SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)",
 		SQL_ARGS(arg_text(name), arg_text(column), arg_text(relation_name(leaf))));
@@ -98,11 +105,12 @@ void
 shard_prepare(Oid work, Oid leaf, const Statement *statement)
 {
 	Relation rel = table_open(work, AccessShareLock);
-	const char *column = stage_column(leaf, rel->rd_att, statement);
+	TupleDesc desc = CreateTupleDescCopy(rel->rd_att);
+	const char *column = stage_column(leaf, desc, statement);
 
 	table_close(rel, NoLock);
 	if (column != NULL)
-		create_stage(work, leaf, column, statement == NULL);
+		create_stage(work, desc, leaf, column, statement == NULL);
 }
 
 /* For "copy" and "replace".  SQL reads it, and it never takes the leaf's place. */
@@ -123,13 +131,13 @@ stage_tag(const Task *task)
 	return task->id << ATTEMPT_BITS | task->attempt;
 }
 
-/* Leave just the rows of the batches' last attempts, and see that none of them is lost.
- */
+/* Leave just the rows of the batches' last attempts, and see that none is lost. */
 void
 stage_seal(const Work *work)
 {
 	Oid stage = find_stage(work->relid);
 	Row *kept, *held;
+	char *is_stale;
 
 	if (!OidIsValid(stage))
 		return;
@@ -138,18 +146,23 @@ stage_seal(const Work *work)
 		"       sum(row_count)::bigint AS count"
 		" FROM bulkload.extent WHERE work_table = $1 AND row_count IS NOT NULL",
 		arg_oid(work->relid), arg_int(ATTEMPT_BITS));
+	is_stale = psprintf("%s OPERATOR(pg_catalog.<>) ALL ('%s')", tag_column(work->relid),
+						row_text(kept, "tags"));
+
 	citus_enlist(work->leaf);
-	shard_run(
-		psprintf("DELETE FROM %s WHERE bulkload_tag OPERATOR(pg_catalog.<>) ALL ('%s')",
-				 relation_name(stage), row_text(kept, "tags")),
-		NULL, 0);
 	held = linitial(shard_select(
-		psprintf("SELECT pg_catalog.count(*) FROM %s", relation_name(stage)), NULL, 0));
-	if (row_int(held, "count") != row_int(kept, "count"))
+		psprintf(
+			"SELECT pg_catalog.count(*), pg_catalog.count(*) FILTER (WHERE %s) AS stale"
+			" FROM %s",
+			is_stale, relation_name(stage)),
+		NULL, 0));
+	if (row_int(held, "count") - row_int(held, "stale") != row_int(kept, "count"))
 		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
-				errmsg("the nodes hold " INT64_FORMAT
-					   " staged rows in place of " INT64_FORMAT,
-					   row_int(held, "count"), row_int(kept, "count")));
+				errmsg("the nodes do not hold all of the " INT64_FORMAT " staged rows",
+					   row_int(kept, "count")));
+	if (row_int(held, "stale") > 0)
+		shard_run(psprintf("DELETE FROM %s WHERE %s", relation_name(stage), is_stale),
+				  NULL, 0);
 }
 
 /* Citus drops the shards only for a command. */

@@ -10,6 +10,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "utils/array.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 
 #include "compat.h"
@@ -22,6 +23,7 @@ struct StageWriter
 {
 	Extent extent; /* has rows, but no pages */
 	TupleDesc desc;
+	AttrNumber placing; /* the column that decides the shard */
 	char *sql;
 	Size room;
 
@@ -41,6 +43,7 @@ stage_writer_begin(Relation work, const Task *task, int writer_count)
 	writer = palloc0(sizeof(StageWriter));
 	writer->extent.work_table = RelationGetRelid(work);
 	writer->desc = CreateTupleDescCopy(work->rd_att);
+	writer->placing = get_attnum(RelationGetRelid(work), citus_hash_column(stage));
 	writer->sql = psprintf("INSERT INTO %s SELECT r.*, " INT64_FORMAT
 						   " FROM pg_catalog.unnest($1) AS r",
 						   relation_name(stage), stage_tag(task));
@@ -57,11 +60,15 @@ static void
 send_rows(StageWriter *writer)
 {
 	MemoryContext old = MemoryContextSwitchTo(writer->context);
+	int level = NewGUCNestLevel();
 	SqlArg rows = {get_array_type(writer->desc->tdtypeid),
 				   makeMdArrayResult(writer->rows, 1, &writer->rows->nelems, (int[]){1},
 									 writer->context, false)};
 
+	/* unnest() stores its rows, and must not do that on disk. */
+	scope_set("work_mem", "1GB");
 	writer->extent.rows += shard_run(writer->sql, &rows, 1);
+	AtEOXact_GUC(false, level);
 	MemoryContextSwitchTo(old);
 	MemoryContextReset(writer->context);
 	writer->rows = NULL;
@@ -74,6 +81,13 @@ stage_writer_put(StageWriter *writer, HeapTuple tuple)
 	MemoryContext old = MemoryContextSwitchTo(writer->context);
 	Datum row = heap_copy_tuple_as_datum(tuple, writer->desc);
 
+	if (heap_attisnull(tuple, writer->placing, writer->desc))
+		ereport(
+			ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+			errmsg("distribution column \"%s\" is null in the source",
+				   NameStr(TupleDescAttr(writer->desc, writer->placing - 1)->attname)),
+			errhint("Leave such rows out with \"filter\", or mend the source and resume "
+					"the job."));
 	if (writer->rows == NULL)
 		writer->rows = initArrayResult(writer->desc->tdtypeid, writer->context, false);
 	accumArrayResult(writer->rows, row, false, writer->desc->tdtypeid, writer->context);

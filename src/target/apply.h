@@ -26,6 +26,7 @@ typedef struct Statement
 	List *key;		  /* names of the target's columns */
 	List *staged_key; /* and of the work table's that match them */
 	const char *merge_clauses;
+	const char *sharded_by; /* a column that is never null, and is joined on plainly */
 	bool only; /* the target's inheritance children have sources of their own */
 } Statement;
 

@@ -17,12 +17,12 @@
 #include "parser/parse_relation.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
-#include "utils/datum.h"
 #include "utils/snapmgr.h"
 #include "utils/typcache.h"
 
 #include "compat.h"
 #include "target/apply.h"
+#include "target/compare.h"
 #include "util/progress.h"
 
 /* Bounds the memory for the result. */
@@ -98,6 +98,7 @@ match_columns(Comparison *comparison, TupleDesc staged, Relation index)
 	comparison->places = palloc(sizeof(int) * staged->natts);
 	comparison->key_columns = palloc(sizeof(int) * key_count);
 	comparison->keys = palloc(sizeof(ScanKeyData) * key_count);
+	equality_keys(index, comparison->keys, key_count);
 	for (int i = 0; i < staged->natts; i++)
 	{
 		Form_pg_attribute column = TupleDescAttr(staged, i);
@@ -110,14 +111,6 @@ match_columns(Comparison *comparison, TupleDesc staged, Relation index)
 		for (int k = 0; k < key_count; k++)
 			if (index->rd_index->indkey.values[k] == attnum)
 			{
-				Oid type = index->rd_opcintype[k];
-
-				ScanKeyEntryInitialize(
-					&comparison->keys[k], 0, (AttrNumber) (k + 1), BTEqualStrategyNumber,
-					InvalidOid, index->rd_indcollation[k],
-					get_opcode(get_opfamily_member(index->rd_opfamily[k], type, type,
-												   BTEqualStrategyNumber)),
-					(Datum) 0);
 				comparison->key_columns[k] = i;
 				keys_found++;
 			}
@@ -128,20 +121,10 @@ match_columns(Comparison *comparison, TupleDesc staged, Relation index)
 static bool
 equals_found(const Comparison *comparison, const TupleTableSlot *row)
 {
-	TupleTableSlot *found = comparison->found;
-
-	slot_getallattrs(found);
+	slot_getallattrs(comparison->found);
 	for (int i = 0; i < row->tts_nvalid; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, i);
-		int place = comparison->places[i];
-
-		if (found->tts_isnull[place] != row->tts_isnull[i] ||
-			(!row->tts_isnull[i] &&
-			 !datum_image_eq(found->tts_values[place], row->tts_values[i],
-							 column->attbyval, column->attlen)))
+		if (!same_image(row, i, comparison->found, comparison->places[i]))
 			return false;
-	}
 	return true;
 }
 

@@ -54,7 +54,7 @@ clear_leaf(Oid leaf, const char *condition)
 {
 	Replica *replica = replica_open(leaf);
 	Scope scope = scope_enter(replica->rel->rd_rel->relowner);
-	bool is_remote = shard_is_remote(leaf);
+	bool is_remote = target_is_remote(leaf);
 	bool truncates = condition == NULL && replica->rel->trigdesc == NULL && !is_remote;
 
 	citus_settle(leaf);

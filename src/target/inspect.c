@@ -16,13 +16,13 @@
 #include "catalog/pg_publication.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "utils/fmgroids.h"
 #include "utils/partcache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
 #include "compat.h"
-#include "shard/shard.h"
 #include "target/inspect.h"
 #include "util/names.h"
 #include "util/sql.h"
@@ -59,6 +59,52 @@ target_leaves(Oid target)
 		if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
 			leaves = lappend_oid(leaves, relid);
 	return leaves;
+}
+
+/* Such a table looks like a heap, yet no query finds what is written to that. */
+bool
+target_is_in_citus(Oid relid)
+{
+	Oid tables = get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE);
+	Oid index =
+		get_relname_relid("pg_dist_partition_logical_relid_index", PG_CATALOG_NAMESPACE);
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	bool found;
+
+	if (!OidIsValid(tables))
+		return false;
+	catalog = table_open(tables, AccessShareLock);
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
+	scan = systable_beginscan(catalog, index, OidIsValid(index), NULL, 1, &key);
+	found = systable_getnext(scan) != NULL;
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/* Can its rows be reached only by SQL?  See src/shard. */
+bool
+target_is_remote(Oid relid)
+{
+	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE || target_is_in_citus(relid);
+}
+
+/* Another access method, such as columnar, may be unable to update or delete a row. */
+bool
+target_is_heap(Oid target)
+{
+	bool is_heap = true;
+
+	foreach_oid (leaf, target_leaves(target))
+	{
+		Relation rel = open_target(leaf);
+
+		is_heap &= rel->rd_tableam == NULL || rel->rd_rel->relam == HEAP_TABLE_AM_OID;
+		table_close(rel, AccessShareLock);
+	}
+	return is_heap;
 }
 
 /* One that has just been dropped reads as all false. */
@@ -239,10 +285,13 @@ target_inspect(Oid target)
 	}
 	table_close(root, AccessShareLock);
 
-	if (citus_manages(target))
+	if (target_is_in_citus(target))
 		facts->remote = "Citus manages it";
 	if (facts->remote != NULL)
+	{
 		facts->needs_sql = facts->needs_one_statement = facts->remote;
+		appendStringInfoString(&layout, "remote");
+	}
 	facts->layout_print = fingerprint(layout.data);
 	facts->index_print = fingerprint(indexes.data);
 	facts->file_print = fingerprint(files.data);
@@ -260,7 +309,7 @@ target_has_rows(Oid target)
 	{
 		Relation rel = open_target(leaf);
 
-		if (!found && RELKIND_HAS_TABLE_AM(rel->rd_rel->relkind) && !citus_manages(leaf))
+		if (!found && !target_is_remote(leaf))
 		{
 			TupleTableSlot *slot = table_slot_create(rel, NULL);
 			TableScanDesc scan = table_beginscan(rel, snapshot, 0, NULL);

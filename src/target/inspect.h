@@ -9,9 +9,8 @@
 
 typedef struct TargetFacts
 {
-	List *leaves; /* the table, or its partitions that hold rows */
-	char
-		*layout_print; /* changes with whatever decides how rows are formed and checked */
+	List *leaves;		/* the table, or its partitions that hold rows */
+	char *layout_print; /* changes with what forms and checks rows */
 	char *index_print;
 	char *file_print;
 	const char *needs_sql;			 /* why its files cannot be swapped, or NULL */
@@ -24,6 +23,9 @@ typedef struct TargetFacts
 extern TargetFacts *target_inspect(Oid target);
 extern List *target_tree(Oid target);
 extern List *target_leaves(Oid target);
+extern bool target_is_in_citus(Oid relid);
+extern bool target_is_remote(Oid relid);
+extern bool target_is_heap(Oid target);
 extern List *target_indexes(Oid leaf);
 extern bool target_index_excludes(Oid index);
 extern bool target_index_constrains(Oid index);

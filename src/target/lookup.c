@@ -12,10 +12,10 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_am.h"
-#include "utils/datum.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
+#include "target/compare.h"
 #include "target/replica.h"
 
 struct Lookup
@@ -83,15 +83,7 @@ lookup_begin(Replica *replica, const List *attnums)
 	if ((index = lookup->index) == NULL)
 		return lookup;
 
-	for (int k = 0; k < lookup->key_count; k++)
-	{
-		Oid equals = get_opfamily_member(index->rd_opfamily[k], index->rd_opcintype[k],
-										 index->rd_opcintype[k], BTEqualStrategyNumber);
-
-		ScanKeyEntryInitialize(&lookup->keys[k], 0, (AttrNumber) (k + 1),
-							   BTEqualStrategyNumber, InvalidOid,
-							   index->rd_indcollation[k], get_opcode(equals), (Datum) 0);
-	}
+	equality_keys(index, lookup->keys, lookup->key_count);
 	lookup->scan =
 		index_beginscan(replica->rel, index, SnapshotSelf, NULL, lookup->key_count, 0);
 	return lookup;
@@ -107,16 +99,8 @@ has_values(const Lookup *lookup, const TupleTableSlot *wanted)
 		return true;
 	slot_getallattrs(found);
 	foreach (cell, lookup->attnums)
-	{
-		int i = lfirst_int(cell) - 1;
-		Form_pg_attribute column = TupleDescAttr(found->tts_tupleDescriptor, i);
-
-		if (found->tts_isnull[i] != wanted->tts_isnull[i] ||
-			(!found->tts_isnull[i] &&
-			 !datum_image_eq(found->tts_values[i], wanted->tts_values[i],
-							 column->attbyval, column->attlen)))
+		if (!same_image(found, lfirst_int(cell) - 1, wanted, lfirst_int(cell) - 1))
 			return false;
-	}
 	return true;
 }
 

@@ -2,10 +2,8 @@
  * refill.c
  *		Publishing a work table row by row, for a target whose files cannot be swapped.
  *
- * Rows go in as logical replication applies them: they are decoded for
- * subscribers, and only ALWAYS and REPLICA triggers fire.  Setting
- * session_replication_role would do that too, but also for every other table that
- * the target's code writes to, which its owner has no right to ask.
+ * Rows go in as logical replication applies them; see replica.c.  Leaves whose rows are
+ * on other servers are left to the caller.
  */
 #include "postgres.h"
 
@@ -20,82 +18,45 @@
 #include "commands/trigger.h"
 #include "pgstat.h"
 #include "storage/predicate.h"
-#include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "shard/shard.h"
 #include "target/apply.h"
 #include "target/inspect.h"
-#include "target/shaper.h"
+#include "target/replica.h"
 #include "target/work_table.h"
 #include "util/fault.h"
 #include "util/progress.h"
 #include "util/sql.h"
 
+/* A Replica in a statement of its own, whose AFTER triggers fire at the end. */
 typedef struct Refill
 {
-	Relation rel;
+	Replica *replica;
 	Scope scope;
 	MemoryContext outer;
-	EState *estate;
-	ResultRelInfo *info;
-	TupleTableSlot *slot;
 } Refill;
 
-static void
-choose_triggers(TriggerDesc *triggers)
+static Replica *
+refill_begin(Refill *refill, Oid relid)
 {
-	for (int i = 0; triggers && i < triggers->numtriggers; i++)
-	{
-		Trigger *trigger = &triggers->triggers[i];
-		bool wanted = trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
-					  trigger->tgenabled == TRIGGER_FIRES_ON_REPLICA;
-
-		trigger->tgenabled = wanted || trigger->tgfoid == F_UNIQUE_KEY_RECHECK ?
-								 TRIGGER_FIRES_ALWAYS :
-								 TRIGGER_DISABLED;
-	}
-}
-
-static Refill *
-refill_begin(Oid relid)
-{
-	Refill *refill = palloc(sizeof(Refill));
-
-	refill->rel = table_open(relid, RowExclusiveLock);
-	refill->scope = scope_enter(refill->rel->rd_rel->relowner);
+	refill->scope = scope_enter(target_owner(relid));
 	CommandCounterIncrement();
-	PushActiveSnapshot(GetLatestSnapshot());
-
-	refill->estate = executor_state_for(refill->rel);
-	refill->outer = MemoryContextSwitchTo(refill->estate->es_query_cxt);
-	refill->estate->es_snapshot = GetActiveSnapshot();
-	refill->estate->es_output_cid = GetCurrentCommandId(true);
-	refill->info = makeNode(ResultRelInfo);
-	InitResultRelInfo(refill->info, refill->rel, 1, NULL, 0);
-	choose_triggers(refill->info->ri_TrigDesc);
-	refill->slot = table_slot_create(refill->rel, &refill->estate->es_tupleTable);
-	spare_unvalidated_checks(refill->info, refill->estate);
-	ExecOpenIndices(refill->info, false);
-
-	/* AFTER triggers find the table here, rather than open it in some subtransaction. */
-	refill->estate->es_opened_result_relations = list_make1(refill->info);
+	refill->replica = replica_open(relid);
+	refill->outer = MemoryContextSwitchTo(refill->replica->estate->es_query_cxt);
+	PushActiveSnapshot(refill->replica->estate->es_snapshot);
 	AfterTriggerBeginQuery();
-	return refill;
+	return refill->replica;
 }
 
 static void
-refill_end(Refill *refill)
+refill_end(const Refill *refill)
 {
-	AfterTriggerEndQuery(refill->estate);
-	ExecResetTupleTable(refill->estate->es_tupleTable, false);
-	ExecCloseResultRelations(refill->estate);
-	MemoryContextSwitchTo(refill->outer);
-	FreeExecutorState(refill->estate);
+	AfterTriggerEndQuery(refill->replica->estate);
 	PopActiveSnapshot();
+	MemoryContextSwitchTo(refill->outer);
+	replica_close(refill->replica);
 	scope_leave(refill->scope);
-	table_close(refill->rel, NoLock);
 	CommandCounterIncrement();
 }
 
@@ -142,33 +103,33 @@ check_truncate_is_sent(Oid target)
 						"subscribers of publication \"%s\" would keep the old rows of %s",
 						publication->name, relation_label(target)),
 					errdetail(
-						"The table has no replica identity, and its TRUNCATE is not published."),
+						"The table has to be truncated, and that is not published."),
 					errhint(
 						"Give the table a primary key, or set its REPLICA IDENTITY."));
 		}
 }
 
 /*
- * Subscribers could not follow the deletion of rows that have no replica identity.
- * Raises an error if they could not follow a TRUNCATE either.
+ * Is it unable to delete its rows, or would subscribers be unable to follow that?  Raises
+ * an error if they could not follow a TRUNCATE either.
  */
 bool
 refill_must_truncate(Oid target)
 {
+	bool must = !target_is_heap(target);
+
 	foreach_oid (leaf, target_leaves(target))
-		if (lacks_replica_identity(leaf))
-		{
-			check_truncate_is_sent(target);
-			return true;
-		}
-	return false;
+		must |= lacks_replica_identity(leaf);
+	if (must)
+		check_truncate_is_sent(target);
+	return must;
 }
 
 static void
 truncate_leaf(Oid leaf)
 {
-	Refill *refill = refill_begin(leaf);
-	Relation rel = refill->rel;
+	Refill refill;
+	Relation rel = refill_begin(&refill, leaf)->rel;
 
 	CheckTableForSerializableConflictIn(rel);
 	RelationSetNewRelfilenumber(rel, rel->rd_rel->relpersistence);
@@ -180,7 +141,7 @@ truncate_leaf(Oid leaf)
 		table_close(toast, NoLock);
 	}
 	pgstat_count_truncate(rel);
-	refill_end(refill);
+	refill_end(&refill);
 	reindex_relation(NULL, leaf, REINDEX_REL_PROCESS_TOAST, &(ReindexParams){0});
 }
 
@@ -189,10 +150,11 @@ fire_truncate_triggers(const List *tree, void (*fire)(EState *, ResultRelInfo *)
 {
 	foreach_oid (relid, tree)
 	{
-		Refill *refill = refill_begin(relid);
+		Refill refill;
+		Replica *table = refill_begin(&refill, relid);
 
-		fire(refill->estate, refill->info);
-		refill_end(refill);
+		fire(table->estate, table->info);
+		refill_end(&refill);
 	}
 }
 
@@ -207,7 +169,7 @@ truncate_target(Oid target)
 		LockRelationOid(relid, AccessExclusiveLock);
 	fire_truncate_triggers(tree, ExecBSTruncateTriggers);
 	foreach_oid (leaf, target_leaves(target))
-		if (!shard_is_remote(leaf))
+		if (!target_is_remote(leaf))
 			truncate_leaf(leaf);
 
 	/* Only decoding reads this.  A publication may send the root alone, or the leaves. */
@@ -230,26 +192,24 @@ truncate_target(Oid target)
 static void
 delete_rows(Oid leaf)
 {
-	Refill *refill = refill_begin(leaf);
-	TableScanDesc scan =
-		table_beginscan(refill->rel, refill->estate->es_snapshot, 0, NULL);
-	EPQState recheck;
+	Refill refill;
+	Replica *table = refill_begin(&refill, leaf);
+	TableScanDesc scan = table_beginscan(table->rel, table->estate->es_snapshot, 0, NULL);
 
-	EvalPlanQualInit(&recheck, refill->estate, NULL, NIL, -1, NIL);
-	while (table_scan_getnextslot(scan, ForwardScanDirection, refill->slot))
+	while (table_scan_getnextslot(scan, ForwardScanDirection, table->found))
 	{
-		ResetPerTupleExprContext(refill->estate);
-		ExecSimpleRelationDelete(refill->info, refill->estate, &recheck, refill->slot);
+		ResetPerTupleExprContext(table->estate);
+		ExecSimpleRelationDelete(table->info, table->estate, &table->recheck,
+								 table->found);
 		progress_beat();
 	}
 	table_endscan(scan);
-	EvalPlanQualEnd(&recheck);
-	refill_end(refill);
+	refill_end(&refill);
 }
 
 /* The transition table of statement-level triggers, if any: all that the target holds. */
 static TransitionCaptureState *
-capture_rows(Refill *root, CmdType command)
+capture_rows(const Replica *root, CmdType command)
 {
 	Oid target = RelationGetRelid(root->rel);
 	TransitionCaptureState *capture =
@@ -260,7 +220,14 @@ capture_rows(Refill *root, CmdType command)
 		Relation rel = table_open(leaf, NoLock);
 		ResultRelInfo *info = makeNode(ResultRelInfo);
 		TupleTableSlot *slot = table_slot_create(rel, NULL);
-		TableScanDesc scan = table_beginscan(rel, root->estate->es_snapshot, 0, NULL);
+		TableScanDesc scan;
+
+		if (target_is_remote(leaf))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("a trigger's transition table cannot hold the rows of %s",
+						   relation_label(leaf)),
+					errhint("Disable the trigger, and resume the job."));
+		scan = table_beginscan(rel, root->estate->es_snapshot, 0, NULL);
 
 		/* Without triggers, the calls below do nothing but capture. */
 		InitResultRelInfo(info, rel, 1, leaf == target ? NULL : root->info, 0);
@@ -286,7 +253,8 @@ void
 refill_clear(Oid target)
 {
 	TransitionCaptureState *old_rows;
-	Refill *root;
+	Refill refill;
+	Replica *root;
 
 	apply_check_constraints_at_once();
 	if (refill_must_truncate(target))
@@ -295,14 +263,14 @@ refill_clear(Oid target)
 		return;
 	}
 
-	root = refill_begin(target);
+	root = refill_begin(&refill, target);
 	ExecBSDeleteTriggers(root->estate, root->info);
 	old_rows = capture_rows(root, CMD_DELETE);
 	foreach_oid (leaf, target_leaves(target))
-		if (!shard_is_remote(leaf))
+		if (!target_is_remote(leaf))
 			delete_rows(leaf);
 	ExecASDeleteTriggers(root->estate, root->info, old_rows);
-	refill_end(root);
+	refill_end(&refill);
 }
 
 typedef struct Insertion
@@ -316,24 +284,22 @@ static void
 insert_rows(void *argument)
 {
 	Insertion *insertion = argument;
-	Refill *refill = refill_begin(insertion->leaf);
-	ItemPointerData first = row_position_tid(insertion->span.first);
-	ItemPointerData last = row_position_tid(insertion->span.end - 1);
-	TupleTableSlot *staged =
-		table_slot_create(insertion->work, &refill->estate->es_tupleTable);
-	TableScanDesc scan = table_beginscan_tidrange(
-		insertion->work, refill->estate->es_snapshot, &first, &last);
+	Refill refill;
+	Replica *table = refill_begin(&refill, insertion->leaf);
+	List **slots = &table->estate->es_tupleTable;
+	TupleTableSlot *staged = table_slot_create(insertion->work, slots);
+	TupleTableSlot *row = table_slot_create(table->rel, slots);
+	TableScanDesc scan = row_span_scan(insertion->work, insertion->span);
 
-	work_table_check_layout(insertion->work, RelationGetDescr(refill->rel));
+	work_table_check_layout(insertion->work, RelationGetDescr(table->rel));
 	while (table_scan_getnextslot_tidrange(scan, ForwardScanDirection, staged))
 	{
-		ResetPerTupleExprContext(refill->estate);
-		ExecCopySlot(refill->slot, staged);
-		ExecSimpleRelationInsert(refill->info, refill->estate, refill->slot);
+		ResetPerTupleExprContext(table->estate);
+		ExecSimpleRelationInsert(table->info, table->estate, ExecCopySlot(row, staged));
 		progress_beat();
 	}
 	table_endscan(scan);
-	refill_end(refill);
+	refill_end(&refill);
 }
 
 static ErrorData *
@@ -361,12 +327,12 @@ refill_insert(Oid leaf, Oid work, BadRowSink *sink)
 void
 refill_statement_triggers(Oid target, bool before)
 {
-	Refill *refill = refill_begin(target);
+	Refill refill;
+	Replica *root = refill_begin(&refill, target);
 
 	if (before)
-		ExecBSInsertTriggers(refill->estate, refill->info);
+		ExecBSInsertTriggers(root->estate, root->info);
 	else
-		ExecASInsertTriggers(refill->estate, refill->info,
-							 capture_rows(refill, CMD_INSERT));
-	refill_end(refill);
+		ExecASInsertTriggers(root->estate, root->info, capture_rows(root, CMD_INSERT));
+	refill_end(&refill);
 }

@@ -39,17 +39,4 @@ extern Lookup *lookup_begin(Replica *replica, const List *attnums);
 extern bool lookup_find(Lookup *lookup, TupleTableSlot *wanted, bool lock);
 extern void lookup_end(Lookup *lookup);
 
-/* live_table.c; rows are in the layout of the target's root */
-typedef struct LiveTable LiveTable;
-
-extern LiveTable *live_open(Oid target);
-extern Relation live_root(const LiveTable *table);
-extern bool live_fires(const LiveTable *table);
-extern void live_insert(LiveTable *table, TupleTableSlot *row);
-extern bool live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted,
-					  bool lock);
-extern void live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps);
-extern void live_delete(LiveTable *table);
-extern void live_close(LiveTable *table);
-
 #endif

@@ -18,6 +18,7 @@
 
 #include "compat.h"
 #include "target/apply.h"
+#include "target/compare.h"
 #include "util/fault.h"
 #include "util/names.h"
 #include "util/sql.h"
@@ -43,6 +44,18 @@ each_column(const List *names, const char *before, const char *between)
 										between ? between : "",
 										between ? quote_identifier(name) : ""));
 	return names_join(items, ", ");
+}
+
+static Form_pg_attribute
+target_column(Relation target, const char *name)
+{
+	int attnum = attnameAttNum(target, name, false);
+
+	if (attnum == InvalidAttrNumber)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+				errmsg("the target no longer has column \"%s\"", name),
+				errhint("Resume the job to load the target as it is now."));
+	return TupleDescAttr(target->rd_att, attnum - 1);
 }
 
 static int
@@ -86,37 +99,30 @@ nulls_match(const Statement *statement)
 static char *
 key_condition(const Statement *statement)
 {
+	Relation target = table_open(statement->target, AccessShareLock);
 	bool with_nulls = nulls_match(statement);
 	List *conditions = NIL;
 	ListCell *key, *staged;
 
 	forboth (key, statement->key, staged, statement->staged_key)
 	{
-		Oid type =
-			get_atttype(statement->target, get_attnum(statement->target, lfirst(key)));
-		Oid equals = lookup_type_cache(type, TYPECACHE_EQ_OPR)->eq_opr;
-		char *left = psprintf("t.%s", quote_identifier(lfirst(key)));
+		const char *name = lfirst(key);
+		char *left = psprintf("t.%s", quote_identifier(name));
 		char *right = psprintf("s.%s", quote_identifier(lfirst(staged)));
-		StringInfoData condition;
-
-		if (!OidIsValid(equals))
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
-					errmsg("key column \"%s\" has no equality operator",
-						   (char *) lfirst(key)),
-					errhint("Choose other columns with \"key\"."));
+		char *condition = equality_text(left, right, target_column(target, name));
 
 		/* For merge, the source keeps its types, and the server finds the operator. */
-		initStringInfo(&condition);
 		if (statement->verb == VERB_MERGE)
-			appendStringInfo(&condition, "%s = %s", left, right);
-		else
-			generate_operator_clause(&condition, left, type, equals, right, type);
+			condition = psprintf("%s = %s", left, right);
 
 		/* Unlike IS NOT DISTINCT FROM, this can use the index. */
-		if (with_nulls)
-			appendStringInfo(&condition, " OR %s IS NULL AND %s IS NULL", left, right);
-		conditions = lappend(conditions, psprintf("(%s)", condition.data));
+		if (with_nulls &&
+			!(statement->sharded_by && strcmp(statement->sharded_by, name) == 0))
+			condition =
+				psprintf("%s OR %s IS NULL AND %s IS NULL", condition, left, right);
+		conditions = lappend(conditions, psprintf("(%s)", condition));
 	}
+	table_close(target, AccessShareLock);
 	return names_join(conditions, " AND ");
 }
 
@@ -143,8 +149,7 @@ upsert_columns(const Statement *statement, List **inserted, List **updated)
 
 	foreach_ptr (char, name, staged_columns(statement))
 	{
-		Form_pg_attribute column =
-			TupleDescAttr(target->rd_att, get_attnum(statement->target, name) - 1);
+		Form_pg_attribute column = target_column(target, name);
 
 		/* Such a column is staged only to match on. */
 		if (column->attgenerated)
@@ -221,8 +226,7 @@ statement_text(const Statement *statement, const char *rows)
 	pg_unreachable();
 }
 
-/* The first half of an upsert where there is no MERGE, or NULL.  It leaves the key alone.
- */
+/* One half of an upsert where there is no MERGE, or NULL.  It leaves the key alone. */
 char *
 statement_update_text(const Statement *statement, const char *rows)
 {
@@ -243,7 +247,7 @@ statement_update_text(const Statement *statement, const char *rows)
 					each_column(set, "s.", NULL));
 }
 
-/* And the second. */
+/* The other half. */
 char *
 statement_insert_text(const Statement *statement, const char *rows)
 {

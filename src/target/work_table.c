@@ -26,6 +26,7 @@
 #include "compat.h"
 #include "target/work_table.h"
 #include "util/fault.h"
+#include "util/names.h"
 #include "util/sql.h"
 
 void
@@ -119,6 +120,23 @@ work_table_create_like(Oid leaf, const char *name)
 	return relid;
 }
 
+/* ANALYZE would run the code of a user's type as the table's owner, a superuser. */
+void
+work_table_forgo_statistics(Oid relid, TupleDesc desc)
+{
+	List *commands = NIL;
+
+	for (int i = 0; i < desc->natts; i++)
+		if (TupleDescAttr(desc, i)->atttypid >= FirstGenbkiObjectId)
+			commands = lappend(
+				commands,
+				psprintf("ALTER %s SET STATISTICS 0",
+						 quote_identifier(NameStr(TupleDescAttr(desc, i)->attname))));
+	if (commands != NIL)
+		sql_command(psprintf("ALTER TABLE %s %s", relation_name(relid),
+							 names_join(commands, ", ")));
+}
+
 /* A table that the current role can read, and only read, in the statements of its job. */
 Oid
 work_table_create_staging(TupleDesc desc, Oid tablespace, const char *name)
@@ -128,6 +146,8 @@ work_table_create_staging(TupleDesc desc, Oid tablespace, const char *name)
 		create_heap(name, "bulkload", BOOTSTRAP_SUPERUSERID, tablespace, desc, 0, 0);
 	Scope scope = scope_enter(BOOTSTRAP_SUPERUSERID);
 
+	scope_set("search_path", "pg_catalog, pg_temp");
+	work_table_forgo_statistics(relid, desc);
 	sql_command(psprintf("GRANT SELECT ON %s TO %s", relation_name(relid), reader));
 	scope_leave(scope);
 

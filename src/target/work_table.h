@@ -15,6 +15,7 @@
 /* work_table.c */
 extern Oid work_table_create_like(Oid leaf, const char *name);
 extern Oid work_table_create_staging(TupleDesc desc, Oid tablespace, const char *name);
+extern void work_table_forgo_statistics(Oid relid, TupleDesc desc);
 extern Oid work_table_filenode(Oid relid);
 extern Relation work_table_open(Oid relid, Oid filenode, LOCKMODE lockmode);
 extern void work_table_check_layout(Relation work, TupleDesc desc);

@@ -154,8 +154,7 @@ any_deletes(const Job *job, const List *tables)
 	return false;
 }
 
-/* Inserts want parents first and deletes children, so a merge with both takes all at
- * once. */
+/* Inserts want parents first and deletes children; a merge with both takes all. */
 static List *
 unite_deleting_families(const Job *job, const List *groups)
 {

@@ -90,7 +90,7 @@ create_staging_table(const Job *job, const JobTable *table, const char *name)
 	Oid relid = work_table_create_staging(plan->recipe.output,
 										  mapping->target->rd_rel->reltablespace, name);
 
-	if (citus_manages(table->target))
+	if (target_is_in_citus(table->target))
 		shard_prepare(relid, table->target, rows_statement(mapping, plan));
 	mapping_close(mapping);
 	return relid;
@@ -123,7 +123,7 @@ run_prepare(const Job *job, JobTable *table, Task *task)
 			continue;
 		if (!mode_publishes(job->mode))
 			relid = create_staging_table(job, table, name);
-		else if (shard_is_remote(leaf))
+		else if (target_is_remote(leaf))
 			relid = shard_create_work_table(leaf, psprintf("%s_%u", name, leaf));
 		else
 			relid = work_table_create_like(leaf, psprintf("%s_%u", name, leaf));
@@ -146,8 +146,8 @@ run_seal(const Job *job, JobTable *table, Task *task)
 						   stands ? steps_indexes_to_build(job, table, work->leaf) : NIL);
 	if (!stands)
 	{
-		stage_seal(work);
 		seal_work_table(rel, extent_list_of_work(work->relid));
+		shard_seal(work);
 		work_set_seal(work->relid, seal);
 	}
 	table_close(rel, NoLock);
@@ -253,13 +253,15 @@ run_finish(const Job *job, JobTable *table, Task *task)
 	}
 
 	/* Citus lets only one role touch colocated shards in a transaction. */
-	if (citus_manages(table->target))
+	if (target_is_in_citus(table->target))
 		transaction_next();
 	progress_activity("dropping the work tables of %s", table_target_name(table));
 	for (int dropped = 0; (work = work_take(table)) != NULL; dropped++)
 	{
 		control_drop_work(work);
-		if (dropped > 0)
+
+		/* Once the job is complete, we could be ended between Citus's two phases. */
+		if (dropped > 0 || target_is_in_citus(table->target))
 			transaction_next();
 	}
 }

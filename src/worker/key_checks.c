@@ -172,7 +172,7 @@ key_checks_left(const Job *job, const List *tables, List **outside)
 				referencing = lappend_oid(referencing, leaf);
 
 		/* The nodes of Citus check rows as they arrive. */
-		if (referencing == NIL || citus_manages(linitial_oid(referencing)))
+		if (referencing == NIL || target_is_in_citus(linitial_oid(referencing)))
 			continue;
 
 		foreach_oid (leaf, list_concat_copy(key->referenced, key->referencing))

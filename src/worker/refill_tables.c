@@ -39,7 +39,6 @@ fill_table(Filling *filling, const JobTable *table)
 {
 	Rejects *rejects = rejects_begin(filling->job, table, -1);
 
-	progress_activity("inserting rows into %s", table_target_name(table));
 	if (filling->job->mode == MODE_COPY)
 		plan_check_empty(table);
 	else
@@ -51,18 +50,31 @@ fill_table(Filling *filling, const JobTable *table)
 	{
 		Refusal *refusal = palloc(sizeof(Refusal));
 
-		if (shard_is_remote(work->leaf))
-		{
-			shard_publish(work, filling->job->mode);
-			continue;
-		}
-		*refusal = (Refusal){table, work,
-							 refill_insert(work->leaf, work->relid, &rejects->sink)};
+		*refusal = (Refusal){table, work};
+		if (target_is_remote(work->leaf))
+			shard_publish(work);
+		else
+			refusal->rows = refill_insert(work->leaf, work->relid, &rejects->sink);
 		if (refusal->rows != NIL)
 			filling->refusals = lappend(filling->refusals, refusal);
 	}
 	refill_statement_triggers(table->target, false);
 	rejects_end(rejects);
+}
+
+/* Other servers enforce foreign keys at once, so the rows that refer go first. */
+static void
+clear_remote_leaves(const Filling *filling)
+{
+	shard_check_replaced(filling->tables);
+	for (int i = list_length(filling->tables) - 1; i >= 0; i--)
+	{
+		JobTable *table = *filling->current = list_nth(filling->tables, i);
+
+		foreach_oid (leaf, table->direct ? NIL : target_leaves(table->target))
+			if (target_is_remote(leaf))
+				shard_clear(leaf, NULL);
+	}
 }
 
 static bool
@@ -79,9 +91,20 @@ fill_tables(void *argument)
 {
 	Filling *filling = argument;
 
+	if (filling->job->mode == MODE_REPLACE)
+		clear_remote_leaves(filling);
 	foreach_ptr (JobTable, table, filling->tables)
-		if (!table->direct)
-			fill_table(filling, *filling->current = table);
+	{
+		if (table->direct)
+			continue;
+		*filling->current = table;
+		progress_activity("inserting rows into %s", table_target_name(table));
+		if (!target_is_remote(table->target))
+			fill_table(filling, table);
+		else
+			foreach_ptr (Work, work, work_list(table))
+				shard_publish(work);
+	}
 
 	foreach_ptr (Refusal, refusal, filling->refusals)
 		filling->leaves_orphans |= is_referred_to(refusal->work->leaf);

@@ -1,5 +1,5 @@
-# Loads into foreign partitions on two servers and into MariaDB end exact, also when the
-# target crashes after the others have committed and before it has.
+# Loads into foreign partitions on two servers end exact, also when the target crashes
+# after the others have committed and before it has.
 
 use strict;
 use warnings FATAL => 'all';
@@ -8,7 +8,6 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-use Bulkload::MariaDB;
 use Bulkload::Shards;
 use Bulkload::Test;
 use Bulkload::Trouble;
@@ -114,50 +113,37 @@ like(
 	'a null key cannot be upserted twice');
 $pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
 
-SKIP:
+# An ordinary role, a local partition beside a foreign one, and keys that the remote
+# server orders differently.
+$pair->on_source(q{CREATE TABLE words AS SELECT chr(65 + i % 26 + i % 2 * 32) || i AS word, i AS n FROM generate_series(1, 2000) i});
+$pair->import_schema;
+$shards[0]->safe_psql('postgres', 'CREATE TABLE words (word text COLLATE "en-x-icu" PRIMARY KEY, n int)');
+$pair->on_target(<<~'SQL');
+	CREATE ROLE loader LOGIN;
+	GRANT USAGE ON SCHEMA bulkload, legacy TO loader;
+	GRANT SELECT ON legacy.words TO loader;
+	GRANT CREATE ON SCHEMA public TO loader;
+	GRANT USAGE ON FOREIGN SERVER shard0 TO loader;
+	CREATE USER MAPPING FOR loader SERVER old OPTIONS (user :'USER', password_required 'false');
+	CREATE USER MAPPING FOR loader SERVER shard0 OPTIONS (user :'USER', password_required 'false');
+	ALTER SERVER shard0 OPTIONS (use_remote_estimate 'true');
+	ALTER ROLE loader SET enable_hashjoin = off;
+	SET ROLE loader;
+	CREATE TABLE words (word text, n int) PARTITION BY HASH (word);
+	CREATE TABLE near PARTITION OF words FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+	CREATE FOREIGN TABLE far PARTITION OF words FOR VALUES WITH (MODULUS 2, REMAINDER 1)
+		SERVER shard0 OPTIONS (table_name 'words');
+	SQL
+for my $mode (q{'copy'}, q{'replace'}, q{'upsert', key => '{word}'})
 {
-	skip 'MariaDB or mysql_fdw is not installed', 1 unless Bulkload::MariaDB::available();
-	my $mariadb = Bulkload::MariaDB->new(PostgreSQL::Test::Utils::tempdir(),
-		PostgreSQL::Test::Cluster::get_free_port());
-	my $into = q{target => 'maria.t'};
-
-	$mariadb->query('CREATE DATABASE shop; CREATE TABLE shop.t (id int PRIMARY KEY, v text)');
-	$pair->on_target($mariadb->import_sql('shop', 'maria'));
-	refused_ok($pair, qr/sql_mode/, 'legacy.t', $into);
-	$pair->on_source('TRUNCATE gone; DELETE FROM t WHERE id > 300; CREATE SCHEMA maria; CREATE VIEW maria.t AS TABLE t');
-
-	# Each row commits by itself, and the twentieth waits at the gate.
-	$pair->on_target(<<~'SQL');
-		ALTER SERVER maria OPTIONS (sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES');
-		CREATE SEQUENCE written;
-		CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
-			'BEGIN PERFORM gate(nextval(''written'') = 20); RETURN coalesce(NEW, OLD); END';
-		CREATE TRIGGER pass BEFORE INSERT OR DELETE ON maria.t FOR EACH ROW EXECUTE FUNCTION pass();
-		SQL
-	refused_ok($pair, qr/first column/, 'legacy.t', $into, q{mode => 'upsert'}, q{key => '{v}'});
-
-	my %crash = (target => sub { crash($target) }, MariaDB => sub { $mariadb->stop; $mariadb->start });
-	for my $victim (sort keys %crash)
-	{
-		my $load_ok = sub {
-			my ($mode, @arguments) = @_;
-
-			$pair->on_target(q{SELECT setval('written', 1); INSERT INTO gates VALUES ('gate') ON CONFLICT DO NOTHING});
-			load_through($pair, sub { await_gate($pair); $crash{$victim}->(); open_gates($pair) },
-				@arguments, $into, "mode => '$mode'");
-			$pair->same_rows_ok('maria.t', "$mode into MariaDB through a crash of $victim");
-		};
-
-		$mariadb->query('TRUNCATE shop.t');
-		$load_ok->('copy', 'legacy.t');
-		change_source($pair, 't');
-		$load_ok->('replace', 'legacy.t');
-		change_source($pair, 't');
-		$load_ok->('upsert', 'legacy.t', @by_id);
-		$pair->on_source('WITH d AS (DELETE FROM t WHERE id % 7 = 0 RETURNING *) INSERT INTO gone TABLE d');
-		$load_ok->('delete', 'legacy.gone', @by_id);
-	}
+	$pair->on_source(q{UPDATE words SET n = n + 1 WHERE n % 3 = 0; INSERT INTO words VALUES (random())});
+	$pair->on_target("SET ROLE loader; CALL bulkload_wait(bulkload_start('legacy.words', mode => $mode))");
+	$pair->same_rows_ok('words', "mode $mode into local and foreign partitions");
 }
+
+$shards[0]->safe_psql('postgres', 'CREATE RULE keep AS ON DELETE TO words DO INSTEAD NOTHING');
+like($pair->load_error('legacy.words', q{mode => 'replace'}), qr/still has rows/, 'replace sees that the old rows stay');
+$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
 
 nothing_left_ok($pair, 'nothing is left');
 done_testing();

@@ -1,106 +1,19 @@
-# Loads into each kind of Citus table, on a coordinator with two workers.
+# Loads into Citus end exact through crashes of the coordinator and of a worker.
 
 use strict;
 use warnings FATAL => 'all';
 
-use PostgreSQL::Test::Cluster;
 use Test::More;
 
+use Bulkload::Citus;
 use Bulkload::Follow qw(await_caught_up);
 use Bulkload::Shards;
-use Bulkload::Test;
 use Bulkload::Trouble;
 
-my $source = start_source(conf => 'wal_level = logical');
-
-plan skip_all => 'Citus is not installed'
-  unless $source->safe_psql('postgres', q{SELECT 1 FROM pg_available_extensions WHERE name = 'citus'});
-
-# With Citus's own recovery off, only the job can finish what a crash leaves prepared.
-my $conf = <<~'CONF';
-	citus.enable_statistics_collection = off
-	citus.local_hostname = '127.0.0.1'
-	citus.node_conninfo = 'sslmode=disable'
-	citus.recover_2pc_interval = -1
-	citus.shard_count = 4
-	max_prepared_transactions = 100
-	max_worker_processes = 16
-	CONF
-my @workers = map { start_source(name => "worker$_", conf => "$conf shared_preload_libraries = 'citus'") } 0, 1;
-my $target = start_target(conf => <<~"CONF");
-	$conf
-	shared_preload_libraries = 'citus, bulkload'
-	bulkload.checkpoint_size = 128kB
-	bulkload.max_attempts = 30
-	bulkload.trusted_servers = 'old'
-	CONF
-
-my @kinds = qw(ref managed single tenant.t parted);
 my $columns = '(id int PRIMARY KEY, v text)';
-my $pair = gated_pair(
-	$source, $target,
-	name => 'citus',
-	source_sql => "CREATE TABLE gone $columns; CREATE TABLE small $columns;" . rows_sql('small', 1, 200),
-	target_sql => 'CREATE EXTENSION citus');
-
-$_->safe_psql('postgres', 'CREATE DATABASE citus') for @workers;
-$_->safe_psql('citus', 'CREATE EXTENSION citus') for @workers;
-$pair->on_target(<<~"SQL");
-	SELECT citus_set_coordinator_host('127.0.0.1', ${\ $target->port});
-	SELECT citus_add_node('127.0.0.1', ${\ $workers[0]->port});
-	SELECT citus_add_node('127.0.0.1', ${\ $workers[1]->port});
-	SELECT create_distributed_table('t', 'id');
-	CREATE TABLE ref $columns;
-	SELECT create_reference_table('ref');
-	CREATE TABLE managed $columns;
-	SELECT citus_add_local_table_to_metadata('managed');
-	CREATE TABLE single $columns;
-	SELECT create_distributed_table('single', 'id', shard_count => 1);
-	CREATE SCHEMA tenant;
-	SELECT citus_schema_distribute('tenant');
-	CREATE TABLE tenant.t $columns;
-	CREATE TABLE parted (gone int, v text, id bigserial PRIMARY KEY, w int DEFAULT 7) PARTITION BY RANGE (id);
-	ALTER TABLE parted DROP gone;
-	CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (100);
-	CREATE TABLE high PARTITION OF parted DEFAULT;
-	SELECT create_distributed_table('parted', 'id');
-	SQL
-note 'Citus ' . $pair->on_target(q{SELECT extversion FROM pg_extension WHERE extname = 'citus'});
-
+my ($pair, @workers) = citus_pair(source_sql => "CREATE TABLE gone $columns");
+my $target = $pair->target;
 my $merge = q{merge_clauses => 'WHEN MATCHED THEN UPDATE SET v = s.v WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.v)'};
-
-refused_ok($pair, qr/distribution column "id"/, 'legacy.t', q{mode => 'upsert'}, q{key => '{v}'});
-refused_ok($pair, qr/merges only into distributed/, 'legacy.t', q{target => 'ref'}, q{mode => 'merge'}, $merge);
-refused_ok($pair, qr/distribution column/, 'legacy.t', q{mode => 'merge'},
-	q{merge_clauses => 'WHEN MATCHED THEN UPDATE SET id = s.id + 1'});
-refused_ok($pair, qr/distributed schema/, 'legacy.small', q{target_schema => 'tenant'});
-
-sub holds_small_ok
-{
-	my ($table, $test_name) = @_;
-	my $digest = q{SELECT count(*), sum(hashtext(id || v)) FROM };
-
-	return is($pair->on_target($digest . $table), $pair->on_source($digest . 'small'), $test_name);
-}
-
-for my $table (@kinds)
-{
-	my @load = ('legacy.small', "target => '$table'");
-
-	$pair->load(@load);
-	holds_small_ok($table, "copy into $table");
-	refused_ok($pair, qr/is not empty/, @load);
-	for my $mode (qw(replace upsert))
-	{
-		change_source($pair, 'small');
-		$pair->load(@load, "mode => '$mode'");
-		holds_small_ok($table, "$mode into $table");
-	}
-	$pair->load(@load, q{mode => 'delete'});
-	$pair->load(@load, q{mode => 'append'});
-	holds_small_ok($table, "delete from and append to $table");
-}
-cmp_ok($pair->on_target(q{SELECT nextval('parted_id_seq')}), '>', 200, 'a sequence is moved past the rows');
 
 # Waiting for a standby that does not exist stops a commit between its two phases.
 sub require_standby
@@ -225,21 +138,24 @@ $pair->on_target("CALL bulkload_finish($job)");
 $pair->same_rows_ok($rows, 'follow takes a TRUNCATE');
 is($pair->on_target("SELECT matches FROM bulkload_verify($job)"), 't', 'bulkload_verify reads the shards');
 
-$pair->on_target(<<~'SQL');
-	CREATE ROLE loader LOGIN;
-	GRANT USAGE ON SCHEMA bulkload, legacy TO loader;
-	GRANT SELECT ON legacy.small TO loader;
-	CREATE USER MAPPING FOR loader SERVER old OPTIONS (user :'USER', password_required 'false');
-	ALTER TABLE parted OWNER TO loader;
-	ALTER TABLE low OWNER TO loader;
-	ALTER TABLE high OWNER TO loader;
-	SQL
-my $as_loader = q{SET ROLE loader; CALL bulkload_wait(bulkload_start('legacy.small', target => 'parted', mode => 'replace'))};
-like($pair->error_of($as_loader), qr/may not use schema bulkload on the nodes/, 'a role needs a grant on the workers');
-$pair->on_target("SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO loader'); $as_loader");
-holds_small_ok('parted', 'an ordinary role loads its own table');
+# All that the coordinator writes, its WAL too, must not depend on the size of the table.
+$pair->on_target(q{ALTER SYSTEM SET bulkload.checkpoint_size = '64MB'; SELECT pg_reload_conf()});
+for my $count (20_000, 400_000)
+{
+	$pair->on_source('TRUNCATE t;' . rows_sql('t', 1, $count));
+	for my $mode ([q{mode => 'replace'}], [q{mode => 'upsert'}], [ q{mode => 'merge'}, $merge ])
+	{
+		my $before = $pair->on_target('SELECT pg_current_wal_insert_lsn()');
 
-$job = $pair->start('legacy.small', q{target => 't'}, q{mode => 'replace'}, q{max_rate => '1kB'});
+		$pair->load('legacy.t', @$mode);
+		my $written = $pair->on_target(<<~"SQL");
+			SELECT pg_current_wal_insert_lsn() - '$before' + temp_bytes FROM pg_stat_database WHERE datname = 'citus'
+			SQL
+		cmp_ok($written, '<', 2**20, "$mode->[0], $count rows: the coordinator writes $written bytes");
+	}
+}
+
+$job = $pair->start('legacy.gone', q{target => 't'}, q{mode => 'replace'}, q{max_rate => '1kB'});
 $pair->wait_until(q{SELECT count(*) > 0 FROM pg_class WHERE relname ~ '_stage$'});
 $pair->on_target("SELECT bulkload_cancel($job)");
 nothing_left_ok($pair, 'nothing is left on the coordinator');

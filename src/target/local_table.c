@@ -1,6 +1,6 @@
 /*
- * live_table.c
- *		Changing single rows of a target, in whichever partition they are or belong.
+ * local_table.c
+ *		The LiveTable of this server's own rows, in whichever partition they belong.
  */
 #include "postgres.h"
 
@@ -11,8 +11,8 @@
 #include "utils/hsearch.h"
 
 #include "compat.h"
-#include "shard/shard.h"
 #include "target/inspect.h"
+#include "target/live_table.h"
 #include "target/replica.h"
 #include "target/router.h"
 
@@ -25,57 +25,22 @@ typedef struct Leaf
 	const List *lookup_columns; /* as the root numbers them */
 } Leaf;
 
-struct LiveTable
+typedef struct LocalTable
 {
-	Relation root;
+	LiveTable base;
 	MemoryContext context;
 	EState *estate;
 	Router *router; /* NULL unless it is partitioned */
 	HTAB *leaves;
 	Leaf *current; /* where the last row was found */
 	TupleTableSlot *moved;
-	CitusRows *citus; /* if not NULL, it does all the work */
-	bool fires;
 
 	const List *routed_columns;
 	bool can_route; /* they decide the partition */
-};
-
-LiveTable *
-live_open(Oid target)
-{
-	HASHCTL shape = {
-		.keysize = sizeof(Oid), .entrysize = sizeof(Leaf), .hcxt = CurrentMemoryContext};
-	LiveTable *table = palloc0(sizeof(LiveTable));
-
-	table->root = table_open(target, RowExclusiveLock);
-	table->context = CurrentMemoryContext;
-	table->estate = executor_state_for(table->root);
-	table->leaves = hash_create("bulkload live leaves", 8, &shape,
-								HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	table->moved = ExecInitExtraTupleSlot(table->estate, RelationGetDescr(table->root),
-										  &TTSOpsVirtual);
-	table->citus = citus_rows_open(table->root);
-	if (table->root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		table->router = router_begin(table->root, table->estate);
-	return table;
-}
-
-Relation
-live_root(const LiveTable *table)
-{
-	return table->root;
-}
-
-/* Has any leaf that was used so far triggers of the user's? */
-bool
-live_fires(const LiveTable *table)
-{
-	return table->fires;
-}
+} LocalTable;
 
 static Leaf *
-open_leaf(LiveTable *table, Oid relid)
+open_leaf(LocalTable *table, Oid relid)
 {
 	MemoryContext old;
 	bool found;
@@ -85,42 +50,36 @@ open_leaf(LiveTable *table, Oid relid)
 		return leaf;
 	old = MemoryContextSwitchTo(table->context);
 	*leaf = (Leaf){relid, replica_open(relid)};
-	table->fires |= leaf->replica->fires;
-	leaf->from_root = build_attrmap_by_name(RelationGetDescr(table->root),
+	table->base.fires |= leaf->replica->fires;
+	leaf->from_root = build_attrmap_by_name(RelationGetDescr(table->base.root),
 											RelationGetDescr(leaf->replica->rel), false);
 	MemoryContextSwitchTo(old);
 	return leaf;
 }
 
 static Leaf *
-leaf_for(LiveTable *table, TupleTableSlot *row)
+leaf_for(LocalTable *table, TupleTableSlot *row)
 {
 	ResetPerTupleExprContext(table->estate);
 	return open_leaf(
 		table, RelationGetRelid(table->router ?
 									router_find(table->router, row)->ri_RelationDesc :
-									table->root));
+									table->base.root));
 }
 
-void
-live_insert(LiveTable *table, TupleTableSlot *row)
+static void
+local_insert(LiveTable *base, TupleTableSlot *row)
 {
-	Leaf *leaf;
+	Leaf *leaf = leaf_for((LocalTable *) base, row);
 
-	if (table->citus != NULL)
-	{
-		citus_rows_insert(table->citus, row);
-		return;
-	}
-	leaf = leaf_for(table, row);
 	execute_attr_map_slot(leaf->from_root, row, leaf->replica->slot);
 	replica_insert(leaf->replica);
 }
 
 static bool
-decide_partition(const LiveTable *table, const List *attnums)
+decide_partition(const LocalTable *table, const List *attnums)
 {
-	foreach_oid (relid, target_tree(RelationGetRelid(table->root)))
+	foreach_oid (relid, target_tree(RelationGetRelid(table->base.root)))
 		if (get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE)
 		{
 			Relation parent = table_open(relid, AccessShareLock);
@@ -130,7 +89,7 @@ decide_partition(const LiveTable *table, const List *attnums)
 			for (int attnum = 1; attnum <= parent->rd_att->natts; attnum++)
 				if (!list_member_int(
 						attnums,
-						attnameAttNum(table->root,
+						attnameAttNum(table->base.root,
 									  NameStr(*attnumAttName(parent, attnum)), false)))
 					unknown = bms_add_member(unknown,
 											 attnum - FirstLowInvalidHeapAttributeNumber);
@@ -143,7 +102,7 @@ decide_partition(const LiveTable *table, const List *attnums)
 }
 
 static bool
-find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wanted,
+find_in(LocalTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wanted,
 		bool lock)
 {
 	if (leaf->lookup == NULL || !equal(leaf->lookup_columns, attnums))
@@ -166,12 +125,11 @@ find_in(LiveTable *table, Leaf *leaf, const List *attnums, TupleTableSlot *wante
 		lock);
 }
 
-/* Find a row for live_update() or live_delete().  "attnums" must outlast the table. */
-bool
-live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lock)
+static bool
+local_find(LiveTable *base, const List *attnums, TupleTableSlot *wanted, bool lock)
 {
-	if (table->citus != NULL)
-		return citus_rows_find(table->citus, attnums, wanted);
+	LocalTable *table = (LocalTable *) base;
+
 	if (table->router != NULL && !equal(table->routed_columns, attnums))
 	{
 		table->can_route = decide_partition(table, attnums);
@@ -180,26 +138,19 @@ live_find(LiveTable *table, const List *attnums, TupleTableSlot *wanted, bool lo
 	if (table->router == NULL || table->can_route)
 		return find_in(table, leaf_for(table, wanted), attnums, wanted, lock);
 
-	foreach_oid (relid, target_leaves(RelationGetRelid(table->root)))
+	foreach_oid (relid, target_leaves(RelationGetRelid(table->base.root)))
 		if (find_in(table, open_leaf(table, relid), attnums, wanted, lock))
 			return true;
 	return false;
 }
 
-/* Columns that "keeps" marks stay as they are. */
-void
-live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps)
+static void
+local_update(LiveTable *base, TupleTableSlot *row, const bool *keeps)
 {
-	Replica *replica;
-	const AttrMap *map;
+	LocalTable *table = (LocalTable *) base;
+	Replica *replica = table->current->replica;
+	const AttrMap *map = table->current->from_root;
 
-	if (table->citus != NULL)
-	{
-		citus_rows_update(table->citus, row, keeps);
-		return;
-	}
-	replica = table->current->replica;
-	map = table->current->from_root;
 	slot_getallattrs(replica->found);
 	for (int i = 0; i < map->maplen; i++)
 		if (map->attnums[i] != 0 && keeps[map->attnums[i] - 1])
@@ -218,21 +169,19 @@ live_update(LiveTable *table, TupleTableSlot *row, const bool *keeps)
 	/* It moves to another partition. */
 	ExecCopySlot(table->moved, row);
 	replica_delete(replica);
-	live_insert(table, table->moved);
+	local_insert(base, table->moved);
 }
 
-void
-live_delete(LiveTable *table)
+static void
+local_remove(LiveTable *base)
 {
-	if (table->citus != NULL)
-		citus_rows_delete(table->citus);
-	else
-		replica_delete(table->current->replica);
+	replica_delete(((LocalTable *) base)->current->replica);
 }
 
-void
-live_close(LiveTable *table)
+static void
+local_close(LiveTable *base)
 {
+	LocalTable *table = (LocalTable *) base;
 	HASH_SEQ_STATUS leaves;
 	Leaf *leaf;
 
@@ -247,5 +196,30 @@ live_close(LiveTable *table)
 	if (table->router != NULL)
 		router_end(table->router);
 	FreeExecutorState(table->estate);
-	table_close(table->root, NoLock);
+	table_close(table->base.root, NoLock);
+}
+
+LiveTable *
+local_table_open(Oid target)
+{
+	HASHCTL shape = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Leaf), .hcxt = CurrentMemoryContext};
+	LocalTable *table = palloc0(sizeof(LocalTable));
+	Relation root = table_open(target, RowExclusiveLock);
+
+	table->base = (LiveTable){.root = root,
+							  .insert = local_insert,
+							  .find = local_find,
+							  .update = local_update,
+							  .remove = local_remove,
+							  .close = local_close};
+	table->context = CurrentMemoryContext;
+	table->estate = executor_state_for(root);
+	table->leaves = hash_create("bulkload live leaves", 8, &shape,
+								HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	table->moved =
+		ExecInitExtraTupleSlot(table->estate, RelationGetDescr(root), &TTSOpsVirtual);
+	if (root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		table->router = router_begin(root, table->estate);
+	return &table->base;
 }

@@ -1,0 +1,192 @@
+/*
+ * mysql_target.c
+ *		Guarding against what mysql_fdw gets wrong, without an error, as it writes.
+ *
+ * The functions that take a target do nothing for its leaves of other kinds.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "foreign/foreign.h"
+#include "mb/pg_wchar.h"
+
+#include "compat.h"
+#include "shard/shard.h"
+
+#define AS_TEXT_HINT "Declare the column as text in the foreign table."
+
+/* The types that it can write, and a condition for the values "v" that it would alter. */
+static const struct
+{
+	Oid type;
+	const char *altered;
+} writable[] = {
+	{BOOLOID},
+	{INT2OID},
+	{INT4OID},
+	{INT8OID},
+	{TEXTOID},
+	{VARCHAROID},
+	{BPCHAROID},
+	{NAMEOID},
+	{JSONOID},
+	{BYTEAOID},
+	{FLOAT4OID, "v - v <> 0"},
+	{FLOAT8OID, "v - v <> 0"},
+	{NUMERICOID, "v - v <> 0 OR v::float8::numeric <> v"},
+	{DATEOID, "v NOT BETWEEN '0001-01-01' AND '9999-12-31'"},
+	{TIMEOID, "v = '24:00' OR v <> v::time(0)"},
+	{TIMESTAMPOID,
+	 "v::date NOT BETWEEN '0001-01-01' AND '9999-12-31' OR v <> v::timestamp(0)"},
+};
+
+/* Its place in writable[], or -1. */
+static int
+find_writable(Oid type)
+{
+	for (int i = 0; i < lengthof(writable); i++)
+		if (writable[i].type == (type_is_enum(type) ? TEXTOID : type))
+			return i;
+	return -1;
+}
+
+static List *
+mysql_leaves(Oid target)
+{
+	List *leaves = NIL;
+
+	foreach_oid (leaf, shard_foreign_leaves(target))
+		if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
+			leaves = lappend_oid(leaves, leaf);
+	return leaves;
+}
+
+static void
+check_server(Oid leaf)
+{
+	const char *sql_mode = foreign_target_option(leaf, "sql_mode");
+	const char *reconnect = foreign_target_option(leaf, "reconnect");
+	bool reconnects = false;
+
+	if (sql_mode == NULL || strcasestr(sql_mode, "STRICT_ALL_TABLES") == NULL)
+		shard_refuse(leaf, "this sql_mode",
+					 "The server would cut off values that do not fit, without an error.",
+					 "Give the foreign server the option sql_mode "
+					 "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'.");
+	if (reconnect != NULL && parse_bool(reconnect, &reconnects) && reconnects)
+		shard_refuse(leaf, "option \"reconnect\"",
+					 "A scan that lost its connection would pass for complete.",
+					 "Drop the option from the foreign server.");
+}
+
+static void
+check_column(Oid leaf, Form_pg_attribute column)
+{
+	const char *charset = foreign_target_option(leaf, "character_set");
+	char *what = psprintf("column \"%s\"", NameStr(column->attname));
+	Oid type = column->atttypid;
+
+	if (find_writable(type) < 0)
+		shard_refuse(
+			leaf, what,
+			psprintf("mysql_fdw cannot write type %s exactly.", format_type_be(type)),
+			AS_TEXT_HINT);
+	if ((type_is_collatable(type) || type_is_enum(type) || type == JSONOID) &&
+		(GetDatabaseEncoding() != PG_UTF8 || charset == NULL ||
+		 pg_strcasecmp(charset, "utf8mb4") != 0))
+		shard_refuse(leaf, what, "mysql_fdw could garble its text.",
+					 "Give the foreign server the option character_set 'utf8mb4', in a "
+					 "database with the encoding UTF8.");
+}
+
+/* For one of its foreign tables. */
+void
+mysql_target_check(Relation leaf)
+{
+	check_server(RelationGetRelid(leaf));
+	for (int i = 0; i < leaf->rd_att->natts; i++)
+		if (!TupleDescAttr(leaf->rd_att, i)->attisdropped)
+			check_column(RelationGetRelid(leaf), TupleDescAttr(leaf->rd_att, i));
+}
+
+/* A number goes as a double, and a time without its fraction of a second. */
+void
+mysql_target_check_values(const Work *work)
+{
+	Relation rel;
+	Scope scope;
+
+	if (mysql_leaves(work->leaf) == NIL)
+		return;
+	rel = table_open(work->relid, AccessShareLock);
+	scope = scope_enter_portable();
+	for (int i = 0; i < rel->rd_att->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(rel->rd_att, i);
+		int place = find_writable(column->atttypid);
+
+		if (place < 0 || writable[place].altered == NULL)
+			continue;
+		foreach_ptr (
+			Row, row,
+			sql_select(psprintf("SELECT v FROM (SELECT %s FROM %s) AS t (v)"
+								" WHERE %s LIMIT 1",
+								quote_identifier(NameStr(column->attname)),
+								relation_name(work->relid), writable[place].altered)))
+			ereport(ERROR, errcode(ERRCODE_FDW_INVALID_DATA_TYPE),
+					errmsg("mysql_fdw would alter the value %s in column \"%s\"",
+						   row_text(row, "v"), NameStr(column->attname)),
+					errhint(AS_TEXT_HINT));
+	}
+	scope_leave(scope);
+	table_close(rel, NoLock);
+}
+
+/* The wrapper would store a bytea's TOAST pointer, or its compressed form. */
+bool
+mysql_target_needs_detoasting(Oid target)
+{
+	return mysql_leaves(target) != NIL;
+}
+
+static int64
+count_rows(Oid leaf, const char *counted)
+{
+	char *sql =
+		psprintf("SELECT pg_catalog.count(%s) FROM %s", counted, relation_name(leaf));
+	List *rows = shard_select(sql, NULL, 0);
+
+	if (rows == NIL)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("could not count the rows of %s", relation_name(leaf)));
+	return row_int(linitial(rows), "count");
+}
+
+/* A scan just ends at a value that outgrows its buffer. */
+void
+mysql_target_check_readable(Oid target, const char *columns)
+{
+	foreach_oid (leaf, mysql_leaves(target))
+	{
+		int64 before = count_rows(leaf, "*");
+		int64 scanned = count_rows(leaf, psprintf("ROW(%s)", columns));
+
+		if (scanned < before && scanned < count_rows(leaf, "*"))
+			ereport(
+				ERROR, errcode(ERRCODE_FDW_ERROR),
+				errmsg("mysql_fdw can read only " INT64_FORMAT " of the " INT64_FORMAT
+					   " rows of %s",
+					   scanned, before, relation_name(leaf)),
+				errdetail("It stops at a BLOB over 8,192 bytes, so the rows cannot be "
+						  "compared."),
+				errhint("Use mode replace."));
+	}
+}
+
+/* It also just ends when the connection is lost, which only the next query shows. */
+void
+mysql_target_check_connected(Oid target)
+{
+	foreach_oid (leaf, mysql_leaves(target))
+		(void) shard_has_rows(leaf);
+}

@@ -1,0 +1,117 @@
+# Loads into MariaDB end exact through crashes, and what mysql_fdw would alter is refused.
+
+use strict;
+use warnings FATAL => 'all';
+
+use PostgreSQL::Test::Cluster;
+use PostgreSQL::Test::Utils;
+use Test::More;
+
+use Bulkload::MariaDB;
+use Bulkload::Shards;
+use Bulkload::Test;
+use Bulkload::Trouble;
+
+plan skip_all => 'MariaDB or mysql_fdw is not installed' unless Bulkload::MariaDB::available();
+
+my $target = start_target(conf => "bulkload.checkpoint_size = 64kB\nbulkload.max_attempts = 30");
+my $pair = gated_pair(start_source(), $target, rows => 300, source_sql => 'CREATE TABLE gone AS TABLE t LIMIT 0');
+my @by_id = (q{key => '{id}'});
+my $mariadb = Bulkload::MariaDB->new(PostgreSQL::Test::Utils::tempdir(),
+	PostgreSQL::Test::Cluster::get_free_port());
+my $into = q{target => 'maria.t'};
+
+$mariadb->query('CREATE DATABASE shop; CREATE TABLE shop.t (id int PRIMARY KEY, v text)');
+$pair->on_target($mariadb->import_sql('shop', 'maria'));
+refused_ok($pair, qr/sql_mode/, 'legacy.t', $into);
+$pair->on_source('CREATE SCHEMA maria; CREATE VIEW maria.t AS TABLE t');
+
+# Each row commits by itself, and the twentieth waits at the gate.
+$pair->on_target(<<~'SQL');
+	ALTER SERVER maria OPTIONS (sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES');
+	CREATE SEQUENCE written;
+	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
+		'BEGIN PERFORM gate(nextval(''written'') = 20); RETURN coalesce(NEW, OLD); END';
+	CREATE TRIGGER pass BEFORE INSERT OR DELETE ON maria.t FOR EACH ROW EXECUTE FUNCTION pass();
+	SQL
+refused_ok($pair, qr/first column/, 'legacy.t', $into, q{mode => 'upsert'}, q{key => '{v}'});
+
+my %crash = (target => sub { crash($target) }, MariaDB => sub { $mariadb->stop; $mariadb->start });
+for my $victim (sort keys %crash)
+{
+	my $load_ok = sub {
+		my ($mode, @arguments) = @_;
+
+		$pair->on_target(q{SELECT setval('written', 1); INSERT INTO gates VALUES ('gate') ON CONFLICT DO NOTHING});
+		load_through($pair, sub { await_gate($pair); $crash{$victim}->(); open_gates($pair) },
+			@arguments, $into, "mode => '$mode'");
+		$pair->same_rows_ok('maria.t', "$mode into MariaDB through a crash of $victim");
+	};
+
+	$mariadb->query('TRUNCATE shop.t');
+	$load_ok->('copy', 'legacy.t');
+	change_source($pair, 't');
+	$load_ok->('replace', 'legacy.t');
+	change_source($pair, 't');
+	$load_ok->('upsert', 'legacy.t', @by_id);
+	$pair->on_source('WITH d AS (DELETE FROM t WHERE id % 7 = 0 RETURNING *) INSERT INTO gone TABLE d');
+	$load_ok->('delete', 'legacy.gone', @by_id);
+}
+
+$mariadb->query(<<~'SQL');
+	CREATE DATABASE kinds;
+	CREATE TABLE kinds.v (id int PRIMARY KEY, small decimal(9,2), big decimal(30,10), day date, at datetime(6),
+		hour time, third double, words text, bytes longblob)
+	SQL
+$pair->on_source(<<~'SQL');
+	CREATE TABLE v AS SELECT 1 AS id, 0.07 AS small, 1234.5 AS big, date '0044-03-15' AS day,
+		timestamp '2020-03-29 02:30:01' AS at, time '23:59:59' AS hour, 1 / 3::float8 AS third,
+		U&'a\+01F600\00E9' AS words, convert_to(repeat('ab', 3000), 'UTF8') AS bytes
+	SQL
+$pair->import_schema;
+$pair->on_target($mariadb->import_sql('kinds', 'kinds'));
+
+my @replace = ('legacy.v', q{target => 'kinds.v'}, q{mode => 'replace'});
+my $stored = 'SELECT small, big, day, at, hour, third, hex(words), length(bytes), md5(bytes) FROM kinds.v';
+my $bytes = 'SELECT length(bytes), md5(bytes) FROM v';
+
+$pair->load(@replace);
+is( $mariadb->query($stored),
+	'0.07|1234.5000000000|0044-03-15|2020-03-29 02:30:01.000000|23:59:59|0.3333333333333333|61F09F9880C3A9|'
+	  . $pair->on_source($bytes),
+	'values arrive as they are, a compressed one too');
+
+for my $change ([ big => '12345678901234567890.0123456789' ], [ at => '2020-01-01 00:00:00.000001' ])
+{
+	my ($column, $value) = @$change;
+	my $before = $mariadb->query($stored);
+
+	$pair->on_source("UPDATE v SET $column = '$value'");
+	like(
+		$pair->load_error(@replace),
+		qr/would alter the value \Q$value\E in column "$column".*as text/s,
+		"a value of $column that would lose digits fails the job");
+	is($mariadb->query($stored), $before, 'before it has changed anything');
+	$pair->on_target("ALTER FOREIGN TABLE kinds.v ALTER $column TYPE text");
+	$pair->load(@replace);
+	is($mariadb->query("SELECT $column FROM kinds.v"), $value, 'and arrives whole as text');
+}
+
+$pair->on_source(q{UPDATE v SET bytes = (SELECT string_agg(sha256(int4send(i)), '') FROM generate_series(1, 4000) i)});
+$pair->load(@replace);
+is($mariadb->query('SELECT length(bytes), md5(bytes) FROM kinds.v'), $pair->on_source($bytes), 'so does a TOASTed bytea');
+like(
+	$pair->load_error('legacy.v', q{target => 'kinds.v'}, q{mode => 'upsert'}, @by_id),
+	qr/can read only 0 of the 1 rows/,
+	'which an upsert could not compare');
+$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
+
+$pair->on_target('ALTER FOREIGN TABLE kinds.v ALTER at TYPE timestamptz');
+refused_ok($pair, qr/cannot write type timestamp with time zone/, @replace);
+$pair->on_target('ALTER SERVER maria OPTIONS (DROP character_set)');
+refused_ok($pair, qr/could garble its text/, 'legacy.t', $into, q{mode => 'replace'});
+$pair->on_target(q{ALTER SERVER maria OPTIONS (reconnect 'true')});
+refused_ok($pair, qr/"reconnect"/, 'legacy.t', $into, q{mode => 'replace'});
+
+nothing_left_ok($pair, 'nothing is left');
+done_testing();
