@@ -154,7 +154,7 @@ check_citus_statement(const Statement *statement, const char *placing)
 					 psprintf("Include distribution column \"%s\" in \"key\"; for mode "
 							  "merge, it must have the same type in the source.",
 							  statement->sharded_by));
-	if (statement->verb != VERB_INSERT && !target_is_heap(target))
+	if (statement->verb != VERB_INSERT && target_is_columnar(target))
 		shard_refuse(target, "this mode", "The rows of a columnar table cannot change.",
 					 "Use mode copy, replace or append.");
 }

@@ -153,7 +153,7 @@ shard_clear(Oid leaf, const char *condition)
 	scope_set("row_security", "off");
 
 	/* Deleting does not hold readers up. */
-	if (condition != NULL || target_is_heap(leaf))
+	if (condition != NULL || !target_is_columnar(leaf))
 		run(psprintf("DELETE FROM %s WHERE %s", name, condition ? condition : "true"));
 	else
 		sql_command(psprintf("TRUNCATE %s", name));

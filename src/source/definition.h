@@ -6,7 +6,7 @@
 #define BULKLOAD_DEFINITION_H
 
 #include "source/connection.h"
-#include "target/blueprint.h"
+#include "util/blueprint.h"
 
 extern void definition_fetch(Source *source, const char *name, Blueprint *blueprint);
 

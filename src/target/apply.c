@@ -180,14 +180,14 @@ apply_span(const Portion *portion, RowSpan span, int eflags)
 	MemoryContext context = AllocSetContextCreate(CurTransactionContext, "bulkload apply",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext old = MemoryContextSwitchTo(context);
-	bool in_bulk = row_span_pages(span) > 0 && bulk_append_may_serve(portion) &&
-				   has_plain_plan(portion);
+	AttrMap *map = row_span_pages(span) > 0 ? bulk_append_map(portion) : NULL;
+	bool in_bulk = map != NULL && has_plain_plan(portion);
 
 	/* Even without rows, the statement checks the privileges. */
 	ApplyCounts counts = run_statement(portion, in_bulk ? NO_ROWS : span, eflags);
 
 	if (in_bulk)
-		counts.inserted = bulk_append(portion, span);
+		counts.inserted = bulk_append(portion, map, span);
 	MemoryContextSwitchTo(old);
 	MemoryContextDelete(context);
 	progress_beat();

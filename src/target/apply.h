@@ -5,6 +5,7 @@
 #ifndef BULKLOAD_APPLY_H
 #define BULKLOAD_APPLY_H
 
+#include "access/attmap.h"
 #include "access/tupdesc.h"
 
 #include "target/bad_row.h"
@@ -59,8 +60,8 @@ extern void apply_batch(Portion *portion, BadRowSink *sink);
 extern void apply_check_constraints_at_once(void);
 
 /* bulk_append.c */
-extern bool bulk_append_may_serve(const Portion *portion);
-extern int64 bulk_append(const Portion *portion, RowSpan span);
+extern AttrMap *bulk_append_map(const Portion *portion);
+extern int64 bulk_append(const Portion *portion, AttrMap *map, RowSpan span);
 
 /* changed_rows.c */
 extern bool changed_rows(const Portion *portion, RowSpan span, Datum *tids);

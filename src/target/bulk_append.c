@@ -135,32 +135,33 @@ append_span(Relation target, Relation work, AttrMap *map, RowSpan span)
 	return count;
 }
 
-bool
-bulk_append_may_serve(const Portion *portion)
+/* What bulk_append() needs, or NULL if it cannot serve. */
+AttrMap *
+bulk_append_map(const Portion *portion)
 {
 	Relation target, work;
-	bool is_plain;
+	AttrMap *map;
 
 	if (portion->statement->verb != VERB_INSERT || portion->left_out != NIL)
-		return false;
+		return NULL;
 	target = table_open(portion->statement->target, RowExclusiveLock);
 	work = table_open(portion->work, AccessShareLock);
-	is_plain = map_if_plain(target, work) != NULL;
+	map = map_if_plain(target, work);
 	table_close(work, NoLock);
 	table_close(target, NoLock);
-	return is_plain;
+	return map;
 }
 
 /* Returns the number of rows. */
 int64
-bulk_append(const Portion *portion, RowSpan span)
+bulk_append(const Portion *portion, AttrMap *map, RowSpan span)
 {
 	Relation target = table_open(portion->statement->target, NoLock);
 	Relation work = table_open(portion->work, NoLock);
 	int64 count;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
-	count = append_span(target, work, map_if_plain(target, work), span);
+	count = append_span(target, work, map, span);
 	PopActiveSnapshot();
 	table_close(work, NoLock);
 	table_close(target, NoLock);

@@ -16,14 +16,11 @@
 #include "catalog/indexing.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
-#include "catalog/pg_constraint.h"
 #include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
 #include "commands/schemacmds.h"
 #include "commands/tablecmds.h"
-#include "tcop/utility.h"
 #include "utils/builtins.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -31,7 +28,6 @@
 #include "target/inspect.h"
 #include "target/work_table.h"
 #include "util/fault.h"
-#include "util/json.h"
 #include "util/names.h"
 #include "util/sql.h"
 
@@ -99,8 +95,8 @@ run_command(void *argument)
 }
 
 /* For what may need a function or a column that is not here: returns why it failed. */
-static char *
-try_call(void (*function)(void *), void *argument, const char *what)
+char *
+draft_try(void (*function)(void *), void *argument, const char *what)
 {
 	ErrorData *error = attempt_call(function, argument);
 
@@ -173,7 +169,7 @@ create_index(Draft *draft, const BlueprintTable *table, const BlueprintIndex *in
 							psprintf("ALTER TABLE %s ADD %s%s %s", table->created_as,
 									 name[0] ? "CONSTRAINT " : "", name, index->clause)};
 	leave_out(draft,
-			  try_call(run_command, &command, psprintf("index \"%s\"", index->name)));
+			  draft_try(run_command, &command, psprintf("index \"%s\"", index->name)));
 }
 
 static void
@@ -198,8 +194,8 @@ add_sequence(Draft *draft, const char *table, const BlueprintColumn *column)
 		command.sql = psprintf("ALTER TABLE %s ALTER %s SET DEFAULT nextval(%s)", table,
 							   name, quote_literal_cstr(sequence));
 	}
-	leave_out(draft, try_call(run_command, &command,
-							  psprintf("the sequence of \"%s\"", column->name)));
+	leave_out(draft, draft_try(run_command, &command,
+							   psprintf("the sequence of \"%s\"", column->name)));
 }
 
 /* In two rounds, since the foreign table may have two columns trade names. */
@@ -228,7 +224,7 @@ create_all(Draft *draft)
 {
 	BlueprintTable *root = linitial(draft->blueprint->tables);
 	char *failure =
-		root->partition_key ? try_call(create_tables, draft, "partitioning") : NULL;
+		root->partition_key ? draft_try(create_tables, draft, "partitioning") : NULL;
 
 	leave_out(draft, failure);
 	if (root->partition_key == NULL || failure != NULL)
@@ -407,65 +403,4 @@ draft_drop(Oid draft_schema)
 	foreach_oid (relid, draft_relations(draft_schema))
 		show_in_dumps(RelationRelationId, relid);
 	drop_hidden(NamespaceRelationId, draft_schema);
-}
-
-static void
-rename_columns(List *columns, Jsonb *names)
-{
-	foreach_ptr (String, column, columns)
-	{
-		char *name = json_text(names, column->sval);
-
-		if (name == NULL)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-					errmsg("column \"%s\" is not loaded", column->sval));
-		column->sval = name;
-	}
-}
-
-static void
-add_foreign_key(void *argument)
-{
-	const DraftKey *key = argument;
-	char *sql = psprintf("ALTER TABLE %s ADD CONSTRAINT %s %s REFERENCES %s%s",
-						 relation_name(key->referencing), quote_identifier(key->name),
-						 json_text(key->clause, "columns"),
-						 relation_name(key->referenced), json_text(key->clause, "rest"));
-	PlannedStmt *plan = makeNode(PlannedStmt);
-	List *commands;
-	Constraint *constraint;
-
-	plan->commandType = CMD_UTILITY;
-	plan->utilityStmt =
-		sql_parse_one(sql, T_AlterTableStmt, "a definition from the source");
-	commands = castNode(AlterTableStmt, plan->utilityStmt)->cmds;
-	constraint = castNode(Constraint, linitial_node(AlterTableCmd, commands)->def);
-	rename_columns(constraint->fk_attrs, key->referencing_names);
-	rename_columns(constraint->fk_del_set_cols, key->referencing_names);
-	rename_columns(constraint->pk_attrs, key->referenced_names);
-
-	PushActiveSnapshot(GetTransactionSnapshot());
-	ProcessUtility(plan, sql, false, PROCESS_UTILITY_QUERY, NULL, NULL, None_Receiver,
-				   NULL);
-	PopActiveSnapshot();
-	CommandCounterIncrement();
-}
-
-/* To a published table.  Returns why it could not be added, or NULL. */
-char *
-draft_add_foreign_key(DraftKey *key)
-{
-	char *what = psprintf("foreign key \"%s\"", key->name);
-	Scope scope;
-	char *failure;
-
-	if (!OidIsValid(key->referenced))
-		return psprintf("%s (its other table is not in the job)", what);
-	if (OidIsValid(get_relation_constraint_oid(key->referencing, key->name, true)))
-		return NULL;
-
-	scope = scope_enter_portable();
-	failure = try_call(add_foreign_key, key, what);
-	scope_leave(scope);
-	return failure;
 }

@@ -5,7 +5,7 @@
 #ifndef BULKLOAD_DRAFT_H
 #define BULKLOAD_DRAFT_H
 
-#include "target/blueprint.h"
+#include "util/blueprint.h"
 
 /* A foreign key of the source, and the targets of its two tables. */
 typedef struct DraftKey
@@ -23,6 +23,7 @@ extern Oid draft_create(Blueprint *blueprint, const char *schema, const char *na
 						const char *draft_name, Oid *draft_schema);
 extern void draft_publish(Oid target, const char *schema);
 extern void draft_drop(Oid draft_schema);
+extern char *draft_try(void (*function)(void *), void *argument, const char *what);
 extern char *draft_add_foreign_key(DraftKey *key);
 
 #endif

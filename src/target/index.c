@@ -67,8 +67,7 @@ create_twin(Relation work, Relation original)
 		class_options[i] = get_attoptions(original_id, (int16) (i + 1));
 	}
 
-	/* An exclusion index finds its operators in a constraint; a unique one is temporal.
-	 */
+	/* An exclusion index needs a constraint; if unique too, it is a temporal key. */
 	return index_create(
 		work, twin_name(RelationGetRelid(work), original_id), InvalidOid, InvalidOid,
 		InvalidOid, InvalidOid, info, columns, original->rd_rel->relam,

@@ -15,6 +15,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_publication.h"
 #include "catalog/pg_trigger.h"
+#include "commands/defrem.h"
 #include "commands/trigger.h"
 #include "utils/fmgroids.h"
 #include "utils/partcache.h"
@@ -91,20 +92,21 @@ target_is_remote(Oid relid)
 	return get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE || target_is_in_citus(relid);
 }
 
-/* Another access method, such as columnar, may be unable to update or delete a row. */
+/* That access method can neither update nor delete a row. */
 bool
-target_is_heap(Oid target)
+target_is_columnar(Oid target)
 {
-	bool is_heap = true;
+	Oid columnar = get_table_am_oid("columnar", true);
+	bool found = false;
 
-	foreach_oid (leaf, target_leaves(target))
+	foreach_oid (leaf, OidIsValid(columnar) ? target_leaves(target) : NIL)
 	{
 		Relation rel = open_target(leaf);
 
-		is_heap &= rel->rd_tableam == NULL || rel->rd_rel->relam == HEAP_TABLE_AM_OID;
+		found |= rel->rd_rel->relam == columnar;
 		table_close(rel, AccessShareLock);
 	}
-	return is_heap;
+	return found;
 }
 
 /* One that has just been dropped reads as all false. */

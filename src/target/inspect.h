@@ -25,7 +25,7 @@ extern List *target_tree(Oid target);
 extern List *target_leaves(Oid target);
 extern bool target_is_in_citus(Oid relid);
 extern bool target_is_remote(Oid relid);
-extern bool target_is_heap(Oid target);
+extern bool target_is_columnar(Oid target);
 extern List *target_indexes(Oid leaf);
 extern bool target_index_excludes(Oid index);
 extern bool target_index_constrains(Oid index);

@@ -199,9 +199,7 @@ bool
 ordered_index_build(Relation work, Relation index, const List *extents)
 {
 	Ordering ordering = {work, index->rd_index->indnatts, index->rd_index->indkey.values,
-						 btree_writer_begin(index),
-
-						 .is_sorted = true};
+						 btree_writer_begin(index), .is_sorted = true};
 	BufferAccessStrategy ring = GetAccessStrategy(BAS_BULKREAD);
 
 	for (int i = 0; i < ordering.key_count; i++)

@@ -116,7 +116,7 @@ check_truncate_is_sent(Oid target)
 bool
 refill_must_truncate(Oid target)
 {
-	bool must = !target_is_heap(target);
+	bool must = target_is_columnar(target);
 
 	foreach_oid (leaf, target_leaves(target))
 		must |= lacks_replica_identity(leaf);

@@ -147,10 +147,7 @@ shaper_has_side_effects(const Shaper *shaper)
 	return false;
 }
 
-/*
- * Have ExecConstraints() pass over NOT VALID constraints, which the source's rows
- * may break.
- */
+/* Have ExecConstraints() pass over NOT VALID checks, which the source may break. */
 void
 spare_unvalidated_checks(ResultRelInfo *info, EState *estate)
 {
@@ -221,15 +218,25 @@ static bool
 breaks_only_unvalidated(ResultRelInfo *info, TupleTableSlot *slot, ExprContext *context)
 {
 	Relation rel = info->ri_RelationDesc;
+	List *virtuals = NIL;
 	bool breaks = false;
 
 	for (int i = 0; i < rel->rd_att->natts; i++)
-		if (slot->tts_isnull[i] && TupleDescAttr(rel->rd_att, i)->attnotnull)
-		{
-			if (column_is_never_null(rel, i))
-				return false;
+	{
+		Form_pg_attribute column = TupleDescAttr(rel->rd_att, i);
+
+		if (!slot->tts_isnull[i] || !column->attnotnull)
+			continue;
+		if (column->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL)
+			virtuals = lappend_int(virtuals, i + 1);
+		else if (column_is_never_null(rel, i))
+			return false;
+		else
 			breaks = true;
-		}
+	}
+	if (breaks && virtuals != NIL &&
+		ExecRelGenVirtualNotNull(info, slot, context->ecxt_estate, virtuals) != 0)
+		return false;
 
 	context->ecxt_scantuple = slot;
 	for (int i = 0; breaks && i < rel->rd_att->constr->num_check; i++)
