@@ -8,10 +8,10 @@
 
 #include "access/table.h"
 #include "foreign/foreign.h"
-#include "mb/pg_wchar.h"
 
 #include "compat.h"
 #include "shard/shard.h"
+#include "source/mysql.h"
 
 #define AS_TEXT_HINT "Declare the column as text in the foreign table."
 
@@ -79,34 +79,20 @@ check_server(Oid leaf)
 					 "Drop the option from the foreign server.");
 }
 
-static void
-check_column(Oid leaf, Form_pg_attribute column)
-{
-	const char *charset = foreign_target_option(leaf, "character_set");
-	char *what = psprintf("column \"%s\"", NameStr(column->attname));
-	Oid type = column->atttypid;
-
-	if (find_writable(type) < 0)
-		shard_refuse(
-			leaf, what,
-			psprintf("mysql_fdw cannot write type %s exactly.", format_type_be(type)),
-			AS_TEXT_HINT);
-	if ((type_is_collatable(type) || type_is_enum(type) || type == JSONOID) &&
-		(GetDatabaseEncoding() != PG_UTF8 || charset == NULL ||
-		 pg_strcasecmp(charset, "utf8mb4") != 0))
-		shard_refuse(leaf, what, "mysql_fdw could garble its text.",
-					 "Give the foreign server the option character_set 'utf8mb4', in a "
-					 "database with the encoding UTF8.");
-}
-
 /* For one of its foreign tables. */
 void
 mysql_target_check(Relation leaf)
 {
-	check_server(RelationGetRelid(leaf));
-	for (int i = 0; i < leaf->rd_att->natts; i++)
-		if (!TupleDescAttr(leaf->rd_att, i)->attisdropped)
-			check_column(RelationGetRelid(leaf), TupleDescAttr(leaf->rd_att, i));
+	Oid relid = RelationGetRelid(leaf);
+
+	check_server(relid);
+	mysql_check_columns(leaf, GetForeignTable(relid)->serverid);
+	foreach_ptr (FormData_pg_attribute, column, shard_attributes(relid))
+		if (find_writable(column->atttypid) < 0)
+			shard_refuse(relid, psprintf("column \"%s\"", NameStr(column->attname)),
+						 psprintf("mysql_fdw cannot write type %s exactly.",
+								  format_type_be(column->atttypid)),
+						 AS_TEXT_HINT);
 }
 
 /* A number goes as a double, and a time without its fraction of a second. */

@@ -109,7 +109,7 @@ $pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state
 $pair->on_target('ALTER FOREIGN TABLE kinds.v ALTER at TYPE timestamptz');
 refused_ok($pair, qr/cannot write type timestamp with time zone/, @replace);
 $pair->on_target('ALTER SERVER maria OPTIONS (DROP character_set)');
-refused_ok($pair, qr/could garble its text/, 'legacy.t', $into, q{mode => 'replace'});
+refused_ok($pair, qr/could garble the text/, 'legacy.t', $into, q{mode => 'replace'});
 $pair->on_target(q{ALTER SERVER maria OPTIONS (reconnect 'true')});
 refused_ok($pair, qr/"reconnect"/, 'legacy.t', $into, q{mode => 'replace'});
 
