@@ -1,10 +1,20 @@
 -- complain if script is sourced in psql, rather than via CREATE EXTENSION
 \echo Use "CREATE EXTENSION bulkload" to load this file. \quit
 
+-- Others may create objects in the extension's schema, so no name is looked up there.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- Whoever owns this schema could put tables of their own in the place of ours.
 DO $$
 BEGIN
-    IF pg_catalog.current_schema() <> 'bulkload' THEN
+    IF NOT EXISTS (SELECT FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace
+                   WHERE e.extname = 'bulkload' AND n.nspname = 'bulkload') THEN
         CREATE SCHEMA bulkload;
+    ELSIF NOT (SELECT rolsuper FROM pg_namespace n JOIN pg_roles r ON r.oid = n.nspowner
+               WHERE n.nspname = 'bulkload') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'schema "bulkload" must belong to a superuser',
+            HINT = 'Change its owner with ALTER SCHEMA.';
     END IF;
 END $$;
 COMMENT ON SCHEMA bulkload IS 'Views of bulkload; USAGE on it lets a role run loads';
@@ -23,7 +33,8 @@ RETURNS cstring LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'bulkload_role_id
 COMMENT ON FUNCTION bulkload.role_id_out IS 'Internal: output of role_id';
 
 CREATE TYPE bulkload.role_id (INPUT = bulkload.role_id_in, OUTPUT = bulkload.role_id_out, LIKE = oid);
-COMMENT ON TYPE bulkload.role_id IS 'Internal: like regrole, but restores where the role is missing';
+COMMENT ON TYPE bulkload.role_id
+    IS 'Internal: like regrole, but restores where the role is missing';
 
 CREATE CAST (bulkload.role_id AS oid) WITHOUT FUNCTION AS IMPLICIT;
 COMMENT ON CAST (bulkload.role_id AS oid) IS 'Internal: a role_id is an OID';
@@ -239,12 +250,33 @@ DECLARE
 BEGIN
     FOREACH relation IN ARRAY '{bulkload.job, bulkload.job_table, bulkload.segment, bulkload.task,
                                 bulkload.event, bulkload.reject}'::regclass[] LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(relation,
+        PERFORM pg_extension_config_dump(relation,
             'WHERE job_id IN (SELECT job_id FROM bulkload.job WHERE state IN (''complete'', ''cancelled''))');
     END LOOP;
-    FOR relation IN SELECT oid FROM pg_catalog.pg_class
-                    WHERE relnamespace = 'bulkload'::regnamespace AND relkind = 'S' LOOP
-        PERFORM pg_catalog.pg_extension_config_dump(relation, '');
+    FOREACH relation IN ARRAY '{bulkload.job_job_id_seq, bulkload.segment_segment_id_seq,
+                                bulkload.task_task_id_seq, bulkload.event_event_id_seq,
+                                bulkload.reject_reject_id_seq}'::regclass[] LOOP
+        PERFORM pg_extension_config_dump(relation, '');
+    END LOOP;
+END $$;
+
+-- Whoever writes these tables can have a job run as any role.  Privileges alone
+-- would let pg_write_all_data do so.
+CREATE FUNCTION bulkload.guard_catalog()
+RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'bulkload_guard_catalog';
+COMMENT ON FUNCTION bulkload.guard_catalog IS 'Internal: lets only superusers write our tables';
+
+DO $$
+DECLARE
+    relation regclass;
+BEGIN
+    FOREACH relation IN ARRAY '{bulkload.job, bulkload.job_table, bulkload.segment, bulkload.task,
+                                bulkload.snapshot, bulkload.work_table, bulkload.extent,
+                                bulkload.stream, bulkload.event, bulkload.reject}'::regclass[] LOOP
+        EXECUTE format('CREATE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s
+                        EXECUTE FUNCTION bulkload.guard_catalog()', relation);
+        EXECUTE format('COMMENT ON TRIGGER guard ON %s IS %L', relation,
+                       'Lets only superusers write this table');
     END LOOP;
 END $$;
 
@@ -252,7 +284,7 @@ END $$;
 -- Functions
 --
 
-CREATE FUNCTION bulkload_start(
+CREATE FUNCTION @extschema@.bulkload_start(
     source text,
     target text DEFAULT NULL,
     target_schema text DEFAULT NULL,
@@ -279,58 +311,72 @@ CREATE FUNCTION bulkload_start(
     per_table jsonb DEFAULT NULL,
     restart boolean DEFAULT false)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_start IS 'Plan a load of foreign tables; it begins at commit';
+COMMENT ON FUNCTION @extschema@.bulkload_start
+    IS 'Plan a load of foreign tables; it begins at commit';
 
-CREATE PROCEDURE bulkload_wait(job_id bigint, timeout interval DEFAULT NULL)
+CREATE PROCEDURE @extschema@.bulkload_wait(job_id bigint, timeout interval DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON PROCEDURE bulkload_wait IS 'Commit, show a job''s progress, and raise its error if it fails';
+COMMENT ON PROCEDURE @extschema@.bulkload_wait
+    IS 'Commit, show a job''s progress, and raise its error if it fails';
 
-CREATE PROCEDURE bulkload_finish(job_id bigint, timeout interval DEFAULT NULL)
+CREATE PROCEDURE @extschema@.bulkload_finish(job_id bigint, timeout interval DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON PROCEDURE bulkload_finish IS 'Cut over: catch up with the source, set sequences, stop following';
+COMMENT ON PROCEDURE @extschema@.bulkload_finish
+    IS 'Cut over: catch up with the source, set sequences, stop following';
 
-CREATE FUNCTION bulkload_pause(job_id bigint)
+CREATE FUNCTION @extschema@.bulkload_pause(job_id bigint)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_pause IS 'Stop a job and free its workers';
+COMMENT ON FUNCTION @extschema@.bulkload_pause IS 'Stop a job and free its workers';
 
-CREATE FUNCTION bulkload_resume(job_id bigint)
+CREATE FUNCTION @extschema@.bulkload_resume(job_id bigint)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_resume IS 'Go on with a paused or failed job';
+COMMENT ON FUNCTION @extschema@.bulkload_resume IS 'Go on with a paused or failed job';
 
-CREATE FUNCTION bulkload_cancel(job_id bigint)
+CREATE FUNCTION @extschema@.bulkload_cancel(job_id bigint)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_cancel IS 'End a job and remove all that it made';
+COMMENT ON FUNCTION @extschema@.bulkload_cancel IS 'End a job and remove all that it made';
 
-CREATE FUNCTION bulkload_skip(job_id bigint, target regclass)
+CREATE FUNCTION @extschema@.bulkload_skip(job_id bigint, target regclass)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_skip IS 'Take one table out of a job, so that the rest can finish';
+COMMENT ON FUNCTION @extschema@.bulkload_skip
+    IS 'Take one table out of a job, so that the rest can finish';
 
-CREATE FUNCTION bulkload_alter(
+CREATE FUNCTION @extschema@.bulkload_alter(
     job_id bigint,
     workers int DEFAULT NULL,
     max_rate text DEFAULT NULL,
     max_errors bigint DEFAULT NULL)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_alter IS 'Change a job''s limits, also while it runs';
+COMMENT ON FUNCTION @extschema@.bulkload_alter IS 'Change a job''s limits, also while it runs';
 
-CREATE FUNCTION bulkload_validate(job_id bigint)
+CREATE FUNCTION @extschema@.bulkload_validate(job_id bigint)
 RETURNS TABLE (segment_id bigint, predicate text, source_rows bigint)
 LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_validate IS 'Count the source''s rows in each segment of a job';
+COMMENT ON FUNCTION @extschema@.bulkload_validate
+    IS 'Count the source''s rows in each segment of a job';
 
-CREATE FUNCTION bulkload_verify(job_id bigint)
+CREATE FUNCTION @extschema@.bulkload_verify(job_id bigint)
 RETURNS TABLE (target text, source_rows bigint, target_rows bigint, matches boolean, detail text)
 LANGUAGE c AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_verify IS 'Compare the contents of a job''s targets with their sources';
+COMMENT ON FUNCTION @extschema@.bulkload_verify
+    IS 'Compare the contents of a job''s targets with their sources';
 
-CREATE FUNCTION bulkload_export(relation regclass, first_page bigint, end_page bigint,
-                                columns text[], forms text, compression text, max_rows bigint)
+CREATE FUNCTION @extschema@.bulkload_export(
+    relation regclass,
+    first_page bigint,
+    end_page bigint,
+    columns text[],
+    forms text,
+    compression text,
+    max_rows bigint)
 RETURNS bigint LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_export IS 'Internal: sends stored tuples to a target that loads from here';
+COMMENT ON FUNCTION @extschema@.bulkload_export
+    IS 'Internal: sends stored tuples to a target that loads from here';
 
-CREATE FUNCTION bulkload_export_format()
+CREATE FUNCTION @extschema@.bulkload_export_format()
 RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME';
-COMMENT ON FUNCTION bulkload_export_format IS 'Internal: tells a target whether it can use our stored tuples';
+COMMENT ON FUNCTION @extschema@.bulkload_export_format
+    IS 'Internal: tells a target whether it can use our stored tuples';
 
 CREATE FUNCTION bulkload.processes()
 RETURNS TABLE (pid int, role text, job_id bigint, task_id bigint, activity text,
@@ -340,27 +386,39 @@ COMMENT ON FUNCTION bulkload.processes IS 'Internal: see the view workers';
 
 CREATE FUNCTION bulkload.on_drop()
 RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'bulkload_on_drop';
-COMMENT ON FUNCTION bulkload.on_drop IS 'Internal: gives up loads whose source or target is dropped';
+COMMENT ON FUNCTION bulkload.on_drop
+    IS 'Internal: gives up loads whose source or target is dropped';
 
 CREATE EVENT TRIGGER bulkload_on_drop ON sql_drop EXECUTE FUNCTION bulkload.on_drop();
 COMMENT ON EVENT TRIGGER bulkload_on_drop IS 'Gives up loads whose source or target is dropped';
 
 CREATE FUNCTION bulkload.guard_slots()
 RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'bulkload_guard_slots';
-COMMENT ON FUNCTION bulkload.guard_slots IS 'Internal: keeps the extension while a job has a slot on its source';
+COMMENT ON FUNCTION bulkload.guard_slots
+    IS 'Internal: keeps the extension while a job has a slot on its source';
 
 CREATE EVENT TRIGGER bulkload_guard_slots ON ddl_command_start WHEN TAG IN ('DROP EXTENSION')
 EXECUTE FUNCTION bulkload.guard_slots();
-COMMENT ON EVENT TRIGGER bulkload_guard_slots IS 'Keeps the extension while a job has a slot on its source';
+COMMENT ON EVENT TRIGGER bulkload_guard_slots
+    IS 'Keeps the extension while a job has a slot on its source';
 
 --
 -- Views
 --
 
--- The detail may quote a row, which is for the job's owner alone.
-CREATE FUNCTION bulkload.error_text(error jsonb, with_detail boolean)
-RETURNS text LANGUAGE sql IMMUTABLE
-RETURN (error ->> 'message') || coalesce(CASE WHEN with_detail THEN ': ' || (error ->> 'detail') END, '');
+-- Rows are for the job's owner alone.  Any error's detail may quote one, and so may
+-- the message of a data exception or of a RAISE.
+CREATE FUNCTION bulkload.public_message(message text, sqlstate text)
+RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN left(sqlstate, 2) IN ('22', 'P0')
+            THEN 'a row was refused with SQLSTATE ' || sqlstate || '; the job''s owner can see why'
+            ELSE message END;
+COMMENT ON FUNCTION bulkload.public_message IS 'Internal: an error''s message, unless it may quote a row';
+
+CREATE FUNCTION bulkload.error_text(error jsonb, is_own boolean)
+RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN is_own THEN (error ->> 'message') || coalesce(': ' || (error ->> 'detail'), '')
+            ELSE bulkload.public_message(error ->> 'message', error ->> 'sqlstate') END;
 COMMENT ON FUNCTION bulkload.error_text IS 'Internal: a stored error as the views show it';
 
 CREATE VIEW bulkload.visible_job AS
@@ -452,7 +510,8 @@ JOIN bulkload.named_table t USING (job_id),
                      coalesce(sum(k.bytes_read), 0)::bigint AS bytes_read
               FROM bulkload.live_task k
               WHERE k.job_id = t.job_id AND k.table_no = t.table_no) s;
-COMMENT ON VIEW bulkload.tables IS 'A row per table of each job: the plan, its reasons and the counts';
+COMMENT ON VIEW bulkload.tables
+    IS 'A row per table of each job: the plan, its reasons and the counts';
 
 CREATE VIEW bulkload.segments WITH (security_barrier) AS
 SELECT s.job_id, s.segment_id, t.source_label AS source, t.target_label AS target, s.predicate,
@@ -483,7 +542,11 @@ LEFT JOIN bulkload.named_table t ON t.job_id = k.job_id AND t.table_no = k.table
 COMMENT ON VIEW bulkload.workers IS 'A row per process that works on a job';
 
 CREATE VIEW bulkload.events WITH (security_barrier) AS
-SELECT e.event_id, e.job_id, e.at, e.kind, e.message,
+SELECT e.event_id, e.job_id, e.at, e.kind,
+       -- The detail of a failure ends with its SQLSTATE.
+       CASE WHEN j.is_own THEN e.message
+            ELSE bulkload.public_message(e.message, substring(e.detail FROM 'SQLSTATE (.{5})[.]$'))
+            END AS message,
        CASE WHEN j.is_own OR e.kind NOT LIKE '%failed' THEN e.detail END AS detail
 FROM bulkload.event e JOIN bulkload.visible_job j USING (job_id);
 COMMENT ON VIEW bulkload.events IS 'What happened to each job, and what was done about it';
@@ -506,6 +569,37 @@ FROM bulkload.stream s JOIN bulkload.visible_job j USING (job_id)
 WHERE j.state NOT IN ('complete', 'cancelled');
 COMMENT ON VIEW bulkload.streams IS 'A row per job that follows its source: position and lag';
 
--- USAGE on the schema is the gate.
+--
+-- Privileges.  USAGE on the schema "bulkload" is the one gate, whatever ALTER
+-- DEFAULT PRIVILEGES has granted or revoked above.
+--
+
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT format('REVOKE ALL ON %s %s FROM %s',
+                               CASE o.type WHEN 'view' THEN 'table' ELSE o.type END, o.identity,
+                               CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END)
+        FROM pg_extension e
+        JOIN pg_depend d ON d.refclassid = e.tableoid AND d.refobjid = e.oid AND d.deptype = 'e'
+        JOIN (SELECT tableoid, oid, relacl FROM pg_class
+              UNION ALL
+              SELECT tableoid, oid, nspacl FROM pg_namespace
+             ) AS member (classid, objid, acl) USING (classid, objid),
+             aclexplode(member.acl) a,
+             pg_identify_object(d.classid, d.objid, 0) o
+        WHERE e.extname = 'bulkload' AND a.grantee <> a.grantor
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
 GRANT SELECT ON bulkload.jobs, bulkload.tables, bulkload.segments, bulkload.workers,
     bulkload.events, bulkload.rejects, bulkload.streams TO PUBLIC;
+GRANT EXECUTE ON ROUTINE @extschema@.bulkload_start, @extschema@.bulkload_wait,
+    @extschema@.bulkload_finish, @extschema@.bulkload_pause, @extschema@.bulkload_resume,
+    @extschema@.bulkload_cancel, @extschema@.bulkload_skip, @extschema@.bulkload_alter,
+    @extschema@.bulkload_validate, @extschema@.bulkload_verify,
+    bulkload.processes, bulkload.public_message, bulkload.error_text TO PUBLIC;

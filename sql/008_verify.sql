@@ -49,6 +49,14 @@ DROP TABLE named;
 TABLE verdict;
 DROP FOREIGN TABLE legacy.named;
 TABLE verdict;
+
+-- Tables are found by name, as they have to be after a restore.
+CREATE TABLE named (name text, n int, v float8, PRIMARY KEY (name, n));
+CALL import();
+SELECT target, source_rows, target_rows, matches FROM verdict;
+ALTER FOREIGN TABLE legacy.named OPTIONS (SET table_name 'keyless');
+TABLE verdict;
+DROP TABLE named;
 SELECT * FROM bulkload_verify(0);
 
 -- One table's failure does not stop the reading of the others.

@@ -5,16 +5,15 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "catalog/namespace.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
 
 #include "api/access.h"
-#include "catalog/store.h"
 #include "catalog/table.h"
 #include "catalog/task.h"
 #include "compat.h"
-#include "util/sql.h"
+#include "util/scope.h"
+#include "worker/owner.h"
 #include "worker/registry.h"
 
 void
@@ -60,37 +59,48 @@ access_check_job(const Job *job)
 				errhint("Ask the role that started it, or a superuser."));
 }
 
+static Job *
+existing(Job *job, int64 job_id)
+{
+	if (job == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("job " INT64_FORMAT " does not exist", job_id),
+				errhint("bulkload.jobs lists the jobs."));
+	return job;
+}
+
 /* The job that a function's first argument names. */
 Job *
 access_job(FunctionCallInfo fcinfo)
 {
 	Job *job;
 
-	(void) LookupExplicitNamespace(CATALOG_SCHEMA, false); /* checks USAGE */
+	owner_check_grant(GetUserId());
 	if (PG_ARGISNULL(0))
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("job_id must not be null"),
 				errhint("bulkload.jobs lists the jobs."));
-	if ((job = job_get(PG_GETARG_INT64(0))) == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("job " INT64_FORMAT " does not exist", PG_GETARG_INT64(0)),
-				errhint("bulkload.jobs lists the jobs."));
+	job = existing(job_get(PG_GETARG_INT64(0)), PG_GETARG_INT64(0));
 	access_check_job(job);
 	return job;
 }
 
-/* Stop a job's processes for the rest of the transaction; returns it as it is then. */
+/* Lock a job's row for the rest of the transaction; returns it as it is then. */
+Job *
+access_lock_job(const Job *job)
+{
+	return existing(job_lock(job->id), job->id);
+}
+
+/* Likewise, and stop its processes for as long. */
 Job *
 access_take_job(const Job *job)
 {
-	int64 job_id = job->id;
 	Job *taken;
 
 	registry_hold_job(job);
-	if ((taken = job_lock(job_id)) == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("job " INT64_FORMAT " does not exist", job_id));
-	task_release_running(job_id);
-	table_renumber_servers(job_id);
+	taken = access_lock_job(job);
+	task_release_running(job->id);
+	table_renumber_servers(job->id);
 	return taken;
 }

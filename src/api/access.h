@@ -14,6 +14,7 @@ extern void access_require_writable(const char *function);
 extern int access_quote_plainly(void);
 extern void access_check_job(const Job *job);
 extern Job *access_job(FunctionCallInfo fcinfo);
+extern Job *access_lock_job(const Job *job);
 extern Job *access_take_job(const Job *job);
 
 #endif

@@ -1,11 +1,9 @@
 /*
  * manage.c
- *		bulkload_pause(), _resume(), _cancel(), _skip() and _alter(), and the trigger
- *		that notices when a source or target is dropped.
+ *		bulkload_pause(), _resume(), _cancel(), _skip() and _alter()
  */
 #include "postgres.h"
 
-#include "commands/event_trigger.h"
 #include "utils/builtins.h"
 
 #include "api/access.h"
@@ -13,19 +11,15 @@
 #include "compat.h"
 #include "plan/options.h"
 #include "shard/shard.h"
-#include "util/fault.h"
-#include "util/json.h"
 #include "util/sql.h"
 #include "worker/control.h"
 #include "worker/owner.h"
-#include "worker/registry.h"
 
 PG_FUNCTION_INFO_V1(bulkload_pause);
 PG_FUNCTION_INFO_V1(bulkload_resume);
 PG_FUNCTION_INFO_V1(bulkload_cancel);
 PG_FUNCTION_INFO_V1(bulkload_skip);
 PG_FUNCTION_INFO_V1(bulkload_alter);
-PG_FUNCTION_INFO_V1(bulkload_on_drop);
 
 static Job *
 unfinished(Job *job)
@@ -159,8 +153,7 @@ bulkload_alter(PG_FUNCTION_ARGS)
 	Job *job;
 
 	access_require_writable("bulkload_alter()");
-	(void) job_lock(access_job(fcinfo)->id);
-	job = unfinished(access_job(fcinfo));
+	job = unfinished(access_lock_job(access_job(fcinfo)));
 	if (!PG_ARGISNULL(1))
 		job->workers =
 			(int) option_in_range("workers", PG_GETARG_INT32(1), 1, MAX_WORKERS);
@@ -175,38 +168,5 @@ bulkload_alter(PG_FUNCTION_ARGS)
 				shard_check_max_errors(table->target, options_max_errors(job, table));
 	}
 	job_save(job);
-	PG_RETURN_VOID();
-}
-
-/* The table fails and its work tables go.  The job's other tables are still read. */
-Datum
-bulkload_on_drop(PG_FUNCTION_ARGS)
-{
-	List *tables;
-	Job *job = NULL;
-
-	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
-		elog(ERROR, "not called as an event trigger");
-	if (!registry_is_available() || (tables = table_list_dropped()) == NIL)
-		PG_RETURN_VOID();
-
-	foreach_ptr (JobTable, dropped, tables)
-	{
-		const char *gone = get_rel_name(dropped->source) ? table_target_name(dropped) :
-														   dropped->source_name;
-		ErrorData *error = fault_make(
-			ERRCODE_UNDEFINED_TABLE, psprintf("%s was dropped during the load", gone),
-			"Make it again and repeat the call, or cancel the job.");
-		JobTable *table;
-
-		if (job == NULL || job->id != dropped->job_id)
-			job = access_take_job(job_get(dropped->job_id));
-		table = table_get(job->id, dropped->number);
-		if (job_is_finished(job) || table == NULL || table->step >= STEP_FINISHING)
-			continue;
-		control_remove_table(job, table, STEP_PLANNING, error);
-		event_insert(job->id, "table_failed", error->message, NULL);
-	}
-	control_drop_abandoned();
 	PG_RETURN_VOID();
 }

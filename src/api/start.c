@@ -46,13 +46,9 @@ collect_arguments(FunctionCallInfo fcinfo)
 
 	(void) get_func_arg_info(function, &types, &names, &modes);
 	for (int i = 0; i < PG_NARGS(); i++)
-	{
-		Jsonb *value =
-			PG_ARGISNULL(i) ? NULL : json_from_datum(PG_GETARG_DATUM(i), types[i]);
-
-		if (value != NULL)
-			arguments = json_with_json(arguments, names[i], value);
-	}
+		if (!PG_ARGISNULL(i))
+			arguments = json_with_json(arguments, names[i],
+									   json_from_datum(PG_GETARG_DATUM(i), types[i]));
 	return arguments;
 }
 
@@ -111,10 +107,7 @@ is_same_call(const Job *job, const Call *call)
 		   compareJsonbContainers(&job->arguments->root, &call->arguments->root) == 0;
 }
 
-/*
- * The unfinished job that this call repeats, or NULL.  Any other in the way is an
- * error.
- */
+/* The unfinished job that this call repeats, or NULL.  Another in the way is an error. */
 static Job *
 find_repeated_job(const Request *request, const Call *call)
 {
@@ -249,10 +242,7 @@ bulkload_start(PG_FUNCTION_ARGS)
 
 	follow_check_call(call.arguments, mode);
 
-	/*
-	 * Of two equal calls at once, the second waits here and then finds the first's
-	 * job.
-	 */
+	/* Of two equal calls at once, the second waits here, then finds the first's job. */
 	(void) transaction_lock_key(-1 - (int64) hash_bytes((unsigned char *) call.arguments,
 														(int) VARSIZE(call.arguments)),
 								true);

@@ -32,17 +32,17 @@ count_segment(const JobTable *table, const Segment *segment, Source *source)
 }
 
 static void
-validate_table(const Job *job, const JobTable *table, Source *source,
-			   ReturnSetInfo *result)
+validate_table(const Visit *visit)
 {
-	foreach_ptr (Segment, segment, segment_list(table))
+	foreach_ptr (Segment, segment, segment_list(visit->table))
 	{
-		Datum values[] = {Int64GetDatum(segment->id),
-						  CStringGetTextDatum(segment->predicate),
-						  Int64GetDatum(count_segment(table, segment, source))};
+		Datum values[] = {
+			Int64GetDatum(segment->id), CStringGetTextDatum(segment->predicate),
+			Int64GetDatum(count_segment(visit->table, segment, visit->source))};
 		bool nulls[lengthof(values)] = {false};
 
-		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
+		tuplestore_putvalues(visit->result->setResult, visit->result->setDesc, values,
+							 nulls);
 	}
 }
 

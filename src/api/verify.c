@@ -37,6 +37,7 @@ typedef struct Side
 {
 	Source *source; /* NULL for this server */
 	Range range;
+	Oid reader;	  /* the role that reads it on this server */
 	List *values; /* SQL for each column that is compared */
 	List *key;
 } Side;
@@ -65,6 +66,7 @@ fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
 			source_isolate(NULL, psprintf("SET LOCAL TimeZone = %s; %s",
 										  quote_literal_cstr(zone), texts)));
 	attempt = attempt_begin();
+	(void) scope_enter(side->reader);
 	(void) scope_enter_portable();
 	scope_set("TimeZone", zone);
 	scope_set("bytea_output", "hex");
@@ -202,10 +204,7 @@ narrow_to(Comparison *comparison, const List *buckets)
 	comparison->width = 0;
 }
 
-/*
- * Some of the rows that differ in these buckets; *all says whether that is all of
- * them.
- */
+/* Some of the rows that differ in these buckets; *all says if there are no more. */
 static List *
 find_rows(Comparison comparison, List *buckets, bool *all)
 {
@@ -343,7 +342,7 @@ source_side(const Mapping *mapping, Source *source)
 	if (source != NULL && table->filter != NULL)
 		sent = filter_place(mapping, source, &local);
 	if (source == NULL || local != NULL)
-		return (Side){NULL, range_of(table->source_name, table->filter)};
+		return (Side){NULL, range_of(table->source_name, table->filter), GetUserId()};
 
 	remote = linitial(describe_tables(source, list_make1(table->remote_name)));
 	if (remote == NULL)
@@ -370,23 +369,24 @@ put_result(ReturnSetInfo *result, const char *target, const int64 *rows,
 }
 
 static void
-verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInfo *result)
+verify_table(const Visit *visit)
 {
-	Comparison comparison = {job};
+	const JobTable *table = visit->table;
+	Comparison comparison = {visit->job};
 	Mapping *mapping;
 	int64 rows[2];
 	List *buckets;
 
-	if (get_rel_name(table->target) == NULL ||
-		strcmp(relation_name(table->target), table_target_name(table)) != 0)
+	if (!OidIsValid(table->target))
 	{
-		put_result(result, table_target_name(table), NULL,
+		put_result(visit->result, table_target_name(table), NULL,
 				   "the target is not published yet, or has been dropped or renamed");
 		return;
 	}
 
-	mapping = mapping_open(job, table);
-	comparison.sides[0] = source_side(mapping, source);
+	mapping = mapping_open(visit->job, table);
+	comparison.sides[0] = source_side(mapping, visit->source);
+	comparison.sides[1].reader = visit->caller;
 	comparison.sides[1].range =
 		range_of(mapping->target->rd_rel->relkind == RELKIND_RELATION ?
 					 from_only(table_target_name(table)) :
@@ -398,7 +398,7 @@ verify_table(const Job *job, const JobTable *table, Source *source, ReturnSetInf
 		choose_width(&comparison);
 
 	buckets = find_differences(&comparison, false, rows);
-	put_result(result, relation_label(table->target), rows,
+	put_result(visit->result, relation_label(table->target), rows,
 			   buckets ? describe_difference(&comparison, buckets) : NULL);
 }
 

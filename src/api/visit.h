@@ -10,9 +10,17 @@
 #include "catalog/table.h"
 #include "source/connection.h"
 
-/* "source" is NULL for a table that is read through its wrapper. */
-typedef void TableVisitor(const Job *job, const JobTable *table, Source *source,
-						  ReturnSetInfo *result);
+typedef struct Visit
+{
+	const Job *job;
+	const JobTable *table; /* with the OIDs that its names have now */
+	Source *source;		   /* NULL for a table that is read through its wrapper */
+	Oid caller;
+	ReturnSetInfo *result;
+} Visit;
+
+/* Runs as the job's owner. */
+typedef void TableVisitor(const Visit *visit);
 
 extern Datum visit_tables(FunctionCallInfo fcinfo, const char *purpose,
 						  TableVisitor *visitor);

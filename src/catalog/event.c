@@ -6,9 +6,8 @@
 
 #include "commands/async.h"
 
-#include "catalog/store.h"
 #include "catalog/event.h"
-
+#include "catalog/store.h"
 #include "compat.h"
 
 /* Store an event, log it, and announce it at commit. */
@@ -30,23 +29,25 @@ event_insert(int64 job_id, const char *kind, const char *message, const char *de
 									  row_int(row, "event_id"), job_id, kind));
 }
 
+static void *
+event_from_row(const Row *row)
+{
+	Event *event = palloc(sizeof(Event));
+
+	*event = (Event){row_int(row, "event_id"), row_text(row, "kind"),
+					 row_text(row, "message"), row_text(row, "detail")};
+	return event;
+}
+
+/* A job's Events with a higher id than "after", oldest first. */
 List *
 event_list(int64 job_id, int64 after)
 {
 	List *rows = catalog_query("SELECT * FROM bulkload.event"
 							   " WHERE job_id = $1 AND event_id > $2 ORDER BY event_id",
 							   arg_int(job_id), arg_int(after));
-	List *events = NIL;
 
-	foreach_ptr (Row, row, rows)
-	{
-		Event *event = palloc(sizeof(Event));
-
-		*event = (Event){row_int(row, "event_id"), row_text(row, "kind"),
-						 row_text(row, "message"), row_text(row, "detail")};
-		events = lappend(events, event);
-	}
-	return events;
+	return rows_read(rows, event_from_row);
 }
 
 /* Lets a condition that lasts be reported once. */

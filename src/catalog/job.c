@@ -6,13 +6,12 @@
  */
 #include "postgres.h"
 
-#include "catalog/store.h"
 #include "catalog/job.h"
+#include "catalog/store.h"
+#include "compat.h"
 #include "settings.h"
 #include "util/fault.h"
 #include "util/names.h"
-
-#include "compat.h"
 
 const char *const mode_names[] = {"copy",	"replace", "append", "upsert",
 								  "delete", "merge",   NULL};
@@ -21,7 +20,7 @@ const char *const job_state_names[] = {"queued", "running",	 "following", "pause
 const char *const phase_names[] = {"reading",  "indexing",	"checking",	 "publishing",
 								   "applying", "finishing", "following", NULL};
 
-static Job *
+static void *
 job_from_row(const Row *row)
 {
 	Job *job;
@@ -52,14 +51,16 @@ job_from_row(const Row *row)
 void
 job_insert(Job *job)
 {
-	*job = *job_from_row(catalog_row(
+	Row *row = catalog_row(
 		"INSERT INTO bulkload.job"
 		" (owner, arguments, settings, mode, max_rate, max_errors, matched)"
 		" VALUES ($1, $2, $3, $4, $5, $6, $7)"
 		" RETURNING *",
 		arg_oid(job->owner), arg_json(job->arguments), arg_json(job->settings),
 		arg_text(mode_names[job->mode]), arg_int(job->max_rate), arg_int(job->max_errors),
-		arg_text(job->matched)));
+		arg_text(job->matched));
+
+	*job = *(Job *) job_from_row(row);
 }
 
 /* NULL if there is no such job. */
@@ -84,11 +85,8 @@ job_list_unfinished(void)
 							 " WHERE state NOT IN ('complete', 'cancelled')"
 							 " ORDER BY job_id",
 							 NULL, 0);
-	List *jobs = NIL;
 
-	foreach_ptr (Row, row, rows)
-		jobs = lappend(jobs, job_from_row(row));
-	return jobs;
+	return rows_read(rows, job_from_row);
 }
 
 /* Also keeps the job's clock, which runs only in the state "running". */

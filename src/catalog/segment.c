@@ -7,9 +7,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/store.h"
 #include "catalog/segment.h"
-
+#include "catalog/store.h"
 #include "compat.h"
 
 void
@@ -33,30 +32,30 @@ segment_insert(const JobTable *table, const Segment *segment)
 			arg_bool(batch->range.open_ended), arg_int(Max(batch->bytes, 1)));
 }
 
+static Segment *
+segment_get(int64 id)
+{
+	Row *row = catalog_row("SELECT predicate FROM bulkload.segment WHERE segment_id = $1",
+						   arg_int(id));
+	Segment *segment = palloc(sizeof(Segment));
+
+	/* The leader may have planned the table anew since its batches were listed. */
+	*segment = (Segment){id, row ? row_text(row, "predicate") : ""};
+	return segment;
+}
+
 List *
 segment_list(const JobTable *table)
 {
-	List *rows = catalog_query("SELECT k.*, (SELECT predicate FROM bulkload.segment s"
-							   "             WHERE s.segment_id = k.segment_id)"
-							   " FROM bulkload.task k"
-							   " WHERE job_id = $1 AND table_no = $2 AND kind = 'read'"
-							   " ORDER BY segment_id, task_id",
-							   arg_int(table->job_id), arg_int(table->number));
 	List *segments = NIL;
 	Segment *segment = NULL;
 
-	foreach_ptr (Row, row, rows)
+	foreach_ptr (Task, task, task_list_reads(table))
 	{
-		Task *task = task_from_row(row);
 		Batch *batch = palloc(sizeof(Batch));
 
 		if (segment == NULL || segment->id != task->segment_id)
-		{
-			segment = palloc0(sizeof(Segment));
-			segment->id = task->segment_id;
-			segment->predicate = row_text(row, "predicate");
-			segments = lappend(segments, segment);
-		}
+			segments = lappend(segments, segment = segment_get(task->segment_id));
 		*batch = (Batch){task->range, task->object, task->weight};
 		segment->batches = lappend(segment->batches, batch);
 	}

@@ -4,8 +4,8 @@
  */
 #include "postgres.h"
 
-#include "catalog/store.h"
 #include "catalog/snapshot.h"
+#include "catalog/store.h"
 
 void
 snapshot_save(int64 job_id, Oid server, int epoch, const SourceSnapshot *snapshot)

@@ -53,10 +53,10 @@ stream_get(int64 job_id)
 int64
 stream_unfinished_job(void)
 {
-	Row *row =
-		catalog_row("SELECT job_id FROM bulkload.stream JOIN bulkload.job USING (job_id)"
-					" WHERE state <> ALL ($1::text[]) ORDER BY job_id LIMIT 1",
-					arg_text("{complete,cancelled}"));
+	Row *row = catalog_first(catalog_run(
+		"SELECT job_id FROM bulkload.stream JOIN bulkload.job USING (job_id)"
+		" WHERE state NOT IN ('complete', 'cancelled') ORDER BY job_id LIMIT 1",
+		NULL, 0));
 
 	return row ? row_int(row, "job_id") : 0;
 }
@@ -78,8 +78,10 @@ stream_restart(const Stream *stream)
 		arg_int(stream->job_id), arg_lsn(stream->applied_lsn));
 }
 
-/* In the transaction that applies the commits from first_lsn on, which none may have done
- * before. */
+/*
+ * Call this in the transaction that applies the commits from first_lsn on.  It is an
+ * error if another has applied them.
+ */
 void
 stream_note_applied(int64 job_id, XLogRecPtr first_lsn, XLogRecPtr end_lsn,
 					TimestampTz at, const char *operation)
@@ -95,7 +97,7 @@ stream_note_applied(int64 job_id, XLogRecPtr first_lsn, XLogRecPtr end_lsn,
 				errmsg("another applier has applied these changes"));
 }
 
-/* Up to idle_lsn, nothing is left to apply.  behind_since is 0 if the job is not. */
+/* Up to idle_lsn, nothing is left to apply.  behind_since is 0 if there is no lag. */
 void
 stream_note_status(int64 job_id, XLogRecPtr idle_lsn, XLogRecPtr source_lsn,
 				   TimestampTz behind_since)

@@ -9,7 +9,6 @@
 #include "catalog/store.h"
 #include "catalog/table.h"
 #include "catalog/work.h"
-
 #include "compat.h"
 
 static const char *const step_names[] = {"planning", "preparing", "reading",  "sealing",
@@ -19,7 +18,7 @@ const char *const transport_names[] = {"auto", "native", "binary", "text", "fdw"
 const char *const split_names[] = {"auto",			"pages", "key", "partitions",
 								   "subpartitions", "none",	 NULL};
 
-static JobTable *
+static void *
 table_from_row(const Row *row)
 {
 	JobTable *table;
@@ -66,16 +65,6 @@ table_from_row(const Row *row)
 	table->apply_group = (int) row_int(row, "apply_group");
 	table->note = row_text(row, "note");
 	return table;
-}
-
-static List *
-tables_from_rows(const List *rows)
-{
-	List *tables = NIL;
-
-	foreach_ptr (Row, row, rows)
-		tables = lappend(tables, table_from_row(row));
-	return tables;
 }
 
 /* Add a table that is yet to be planned; false if another job holds its target. */
@@ -164,20 +153,24 @@ table_lock(int64 job_id, int number)
 List *
 table_list(int64 job_id)
 {
-	return tables_from_rows(catalog_query("SELECT * FROM bulkload.job_table"
-										  " WHERE job_id = $1 AND step <> 'skipped'"
-										  " ORDER BY table_no",
-										  arg_int(job_id)));
+	List *rows = catalog_query("SELECT * FROM bulkload.job_table"
+							   " WHERE job_id = $1 AND step <> 'skipped'"
+							   " ORDER BY table_no",
+							   arg_int(job_id));
+
+	return rows_read(rows, table_from_row);
 }
 
 List *
 table_list_failed(int64 job_id)
 {
-	return tables_from_rows(
+	List *rows =
 		catalog_query("SELECT * FROM bulkload.job_table"
 					  " WHERE job_id = $1 AND step <> 'skipped' AND error IS NOT NULL"
 					  " ORDER BY table_no",
-					  arg_int(job_id)));
+					  arg_int(job_id));
+
+	return rows_read(rows, table_from_row);
 }
 
 char *
@@ -230,7 +223,7 @@ table_sibling(const JobTable *table, const char *remote_name)
 List *
 table_list_dropped(void)
 {
-	return tables_from_rows(catalog_run(
+	List *rows = catalog_run(
 		"SELECT t.*"
 		" FROM pg_event_trigger_dropped_objects() d,"
 		"      LATERAL (SELECT * FROM bulkload.job_table WHERE holds_target AND source = d.objid"
@@ -240,7 +233,9 @@ table_list_dropped(void)
 		" WHERE d.classid = 'pg_class'::regclass AND d.objsubid = 0"
 		"   AND t.step NOT IN ('finishing', 'complete')"
 		" ORDER BY t.job_id, t.table_no",
-		NULL, 0));
+		NULL, 0);
+
+	return rows_read(rows, table_from_row);
 }
 
 /* The step of the table that is furthest behind. */

@@ -20,15 +20,14 @@
 
 #include "catalog/store.h"
 #include "catalog/task.h"
-#include "util/fault.h"
-
 #include "compat.h"
+#include "util/fault.h"
 
 static const char *const kind_names[] = {"prepare",	  "read", "seal",		 "index",
 										 "sequences", "key",  "foreign key", "apply",
 										 "finish",	  NULL};
 
-Task *
+static void *
 task_from_row(const Row *row)
 {
 	Task *task;
@@ -57,16 +56,6 @@ task_from_row(const Row *row)
 	task->rows_read = row_count(row, "rows_read");
 	task->rows_loaded = row_count(row, "rows_loaded");
 	return task;
-}
-
-static List *
-tasks_from_rows(const List *rows)
-{
-	List *tasks = NIL;
-
-	foreach_ptr (Row, row, rows)
-		tasks = lappend(tasks, task_from_row(row));
-	return tasks;
 }
 
 void
@@ -190,21 +179,37 @@ task_halt(int64 job_id, int table_no)
 				  arg_int(job_id), arg_int(table_no));
 }
 
+/* A table's batches, segment by segment. */
+List *
+task_list_reads(const JobTable *table)
+{
+	List *rows = catalog_query("SELECT * FROM bulkload.task"
+							   " WHERE job_id = $1 AND table_no = $2 AND kind = 'read'"
+							   " ORDER BY segment_id, task_id",
+							   arg_int(table->job_id), arg_int(table->number));
+
+	return rows_read(rows, task_from_row);
+}
+
 List *
 task_list_running(int64 job_id)
 {
-	return tasks_from_rows(catalog_query(
+	List *rows = catalog_query(
 		"SELECT * FROM bulkload.task WHERE job_id = $1 AND state = 'running'",
-		arg_int(job_id)));
+		arg_int(job_id));
+
+	return rows_read(rows, task_from_row);
 }
 
 List *
 task_list_complete(int64 job_id, TaskKind kind)
 {
-	return tasks_from_rows(catalog_query("SELECT * FROM bulkload.task"
-										 " WHERE job_id = $1 AND kind = $2"
-										 "   AND state = 'complete'",
-										 arg_int(job_id), arg_text(kind_names[kind])));
+	List *rows = catalog_query("SELECT * FROM bulkload.task"
+							   " WHERE job_id = $1 AND kind = $2"
+							   "   AND state = 'complete'",
+							   arg_int(job_id), arg_text(kind_names[kind]));
+
+	return rows_read(rows, task_from_row);
 }
 
 /* Take back every claim, through no fault of the tasks. */

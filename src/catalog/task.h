@@ -59,6 +59,7 @@ extern bool task_retry(const Task *task, bool counted, long delay_ms);
 extern bool task_fail(const Task *task, const ErrorData *error);
 extern void task_halt(int64 job_id, int table_no);
 
+extern List *task_list_reads(const JobTable *table);
 extern List *task_list_running(int64 job_id);
 extern void task_release_running(int64 job_id);
 extern void task_revive(int64 job_id);
@@ -70,9 +71,5 @@ extern bool task_table_is_idle(const JobTable *table);
 extern int task_count_running(const JobTable *table);
 extern int task_count_failed(const JobTable *table);
 extern int task_count_runnable(int64 job_id, int limit);
-
-/* For segment.c. */
-struct Row;
-extern Task *task_from_row(const struct Row *row);
 
 #endif

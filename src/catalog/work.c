@@ -9,10 +9,9 @@
 
 #include "catalog/store.h"
 #include "catalog/work.h"
-
 #include "compat.h"
 
-static Work *
+static void *
 work_from_row(const Row *row)
 {
 	Work *work;
@@ -65,11 +64,8 @@ work_list(const JobTable *table)
 							   " WHERE job_id = $1 AND table_no = $2 AND leaf IS NOT NULL"
 							   " ORDER BY leaf",
 							   arg_int(table->job_id), arg_int(table->number));
-	List *works = NIL;
 
-	foreach_ptr (Row, row, rows)
-		works = lappend(works, work_from_row(row));
-	return works;
+	return rows_read(rows, work_from_row);
 }
 
 void
@@ -96,8 +92,7 @@ forget_extents(Work *work)
 	return work;
 }
 
-/* Remove the record of one work table, which the caller must drop; NULL if none is left.
- */
+/* Remove the record of a work table, for the caller to drop; NULL if none is left. */
 Work *
 work_take(const JobTable *table)
 {
@@ -169,41 +164,38 @@ extent_save(const Task *task, const Extent *extent)
 		arg_int(extent->rows), arg_bytea(runs));
 }
 
-static List *
-extents_from_rows(const List *rows)
+static void *
+extent_from_row(const Row *row)
 {
-	List *extents = NIL;
+	Extent *extent = palloc(sizeof(Extent));
+	bytea *runs = row_bytea(row, "runs");
 
-	foreach_ptr (Row, row, rows)
-	{
-		Extent *extent = palloc(sizeof(Extent));
-		bytea *runs = row_bytea(row, "runs");
-
-		extent->work_table = row_oid(row, "work_table");
-		extent->rows = row_int(row, "row_count");
-		extent->runs = (PageRun *) VARDATA(runs);
-		extent->run_count = (int) ((VARSIZE(runs) - VARHDRSZ) / sizeof(PageRun));
-		extents = lappend(extents, extent);
-	}
-	return extents;
+	extent->work_table = row_oid(row, "work_table");
+	extent->rows = row_int(row, "row_count");
+	extent->runs = (PageRun *) VARDATA(runs);
+	extent->run_count = (int) ((VARSIZE(runs) - VARHDRSZ) / sizeof(PageRun));
+	return extent;
 }
 
 List *
 extent_list_of_task(const Task *task)
 {
-	return extents_from_rows(catalog_query(
-		"SELECT * FROM bulkload.extent WHERE task_id = $1", arg_int(task->id)));
+	List *rows = catalog_query("SELECT * FROM bulkload.extent WHERE task_id = $1",
+							   arg_int(task->id));
+
+	return rows_read(rows, extent_from_row);
 }
 
 /* In the order of their batches. */
 List *
 extent_list_of_work(Oid relid)
 {
-	return extents_from_rows(
-		catalog_query("SELECT * FROM bulkload.extent"
-					  " WHERE work_table = $1 AND row_count IS NOT NULL"
-					  " ORDER BY task_id",
-					  arg_oid(relid)));
+	List *rows = catalog_query("SELECT * FROM bulkload.extent"
+							   " WHERE work_table = $1 AND row_count IS NOT NULL"
+							   " ORDER BY task_id",
+							   arg_oid(relid));
+
+	return rows_read(rows, extent_from_row);
 }
 
 /* Text that changes whenever a batch is added to a work table or read again. */

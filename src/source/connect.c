@@ -125,8 +125,7 @@ report_no_connection(const Source *source, const char *cause)
 					"the user mapping."));
 }
 
-/* This wait has its own limit.  A source that does not answer is away; we are not hung.
- */
+/* This wait has its own limit: a silent source is away, and we are not hung. */
 static void
 await_connection(Source *source, const char *timeout_option)
 {

@@ -1,6 +1,6 @@
 /*
  * names.c
- *		Matching and listing the names that users write.
+ *		Strings: matching the names that users write, and wording lists and counts.
  */
 #include "postgres.h"
 

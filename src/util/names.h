@@ -1,6 +1,6 @@
 /*
  * names.h
- *		Matching and listing the names that users write.
+ *		Strings: matching the names that users write, and wording lists and counts.
  */
 #ifndef BULKLOAD_NAMES_H
 #define BULKLOAD_NAMES_H

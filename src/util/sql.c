@@ -1,6 +1,6 @@
 /*
  * sql.c
- *		Running SQL on this server, under a chosen role.
+ *		Running SQL on this server.
  *
  * Statements on our own tables and utility commands go through SPI.  Queries on
  * users' tables drive the executor themselves, so that they can stream rows,
@@ -41,90 +41,6 @@ arg_ints(const List *values)
 	return (SqlArg){INT4ARRAYOID, makeArrayResult(array, CurrentMemoryContext), false};
 }
 
-static SqlArg
-row_value(const Row *row, const char *column)
-{
-	int attnum = SPI_fnumber(row->desc, column);
-	SqlArg value;
-
-	if (attnum <= 0)
-		elog(ERROR, "result has no column \"%s\"", column);
-	value.type = TupleDescAttr(row->desc, attnum - 1)->atttypid;
-	value.value = heap_getattr(row->tuple, attnum, row->desc, &value.isnull);
-	return value;
-}
-
-static int64
-row_integer(const Row *row, const char *column, int64 if_null)
-{
-	SqlArg value = row_value(row, column);
-
-	if (value.isnull)
-		return if_null;
-	if (value.type == INT4OID)
-		return DatumGetInt32(value.value);
-	if (value.type != INT8OID)
-		elog(ERROR, "column \"%s\" is not an integer", column);
-	return DatumGetInt64(value.value);
-}
-
-int64
-row_int(const Row *row, const char *column)
-{
-	return row_integer(row, column, 0);
-}
-
-int64
-row_count(const Row *row, const char *column)
-{
-	return row_integer(row, column, -1);
-}
-
-Oid
-row_oid(const Row *row, const char *column)
-{
-	SqlArg value = row_value(row, column);
-
-	return value.isnull ? InvalidOid : DatumGetObjectId(value.value);
-}
-
-bool
-row_bool(const Row *row, const char *column)
-{
-	SqlArg value = row_value(row, column);
-
-	return !value.isnull && DatumGetBool(value.value);
-}
-
-char *
-row_text(const Row *row, const char *column)
-{
-	SqlArg value = row_value(row, column);
-	Oid output;
-	bool varlena;
-
-	if (value.isnull)
-		return NULL;
-	getTypeOutputInfo(value.type, &output, &varlena);
-	return OidOutputFunctionCall(output, value.value);
-}
-
-Jsonb *
-row_json(const Row *row, const char *column)
-{
-	SqlArg value = row_value(row, column);
-
-	return value.isnull ? NULL : DatumGetJsonbPCopy(value.value);
-}
-
-bytea *
-row_bytea(const Row *row, const char *column)
-{
-	SqlArg value = row_value(row, column);
-
-	return value.isnull ? NULL : DatumGetByteaP(value.value);
-}
-
 static Oid *
 argument_types(const SqlArg *args, int nargs)
 {
@@ -147,16 +63,6 @@ argument_values(const SqlArg *args, int nargs)
 											  .pflags = PARAM_FLAG_CONST,
 											  .ptype = args[i].type};
 	return params;
-}
-
-static Row *
-make_row(TupleDesc desc, HeapTuple tuple)
-{
-	Row *row = palloc(sizeof(Row));
-
-	row->desc = desc;
-	row->tuple = tuple;
-	return row;
 }
 
 static SPIPlanPtr
@@ -204,7 +110,7 @@ sql_run_kept(const char *sql, const SqlArg *args, int nargs)
 		MemoryContextSwitchTo(context);
 		desc = CreateTupleDescCopy(SPI_tuptable->tupdesc);
 		for (uint64 i = 0; i < SPI_processed; i++)
-			rows = lappend(rows, make_row(desc, heap_copytuple(SPI_tuptable->vals[i])));
+			rows = lappend(rows, row_make(desc, heap_copytuple(SPI_tuptable->vals[i])));
 	}
 	SPI_finish();
 	return rows;
@@ -319,7 +225,7 @@ sql_rows(QueryDesc *query, int64 limit)
 									NULL);
 	ExecutorRun(query, ForwardScanDirection, limit);
 	while (tuplestore_gettupleslot(store, true, false, slot))
-		rows = lappend(rows, make_row(desc, ExecCopySlotHeapTuple(slot)));
+		rows = lappend(rows, row_make(desc, ExecCopySlotHeapTuple(slot)));
 	ExecDropSingleTupleTableSlot(slot);
 	tuplestore_end(store);
 	sql_end(query);
@@ -338,6 +244,9 @@ sql_select(const char *sql)
  * Names and privileges are settled as a superuser.  Planning and running may
  * call users' functions, so they happen as "role", which stays current until
  * the caller leaves *scope.
+ *
+ * Those functions may be the current role's: planning folds the expressions of its
+ * indexes.  So if it lacks the rights of "role", it stays itself.
  */
 QueryDesc *
 sql_begin_privileged(const char *sql, Oid role, Scope *scope)
@@ -347,7 +256,7 @@ sql_begin_privileged(const char *sql, Oid role, Scope *scope)
 	PlannedStmt *plan;
 	QueryDesc *running;
 
-	*scope = scope_enter(role);
+	*scope = scope_enter(has_privs_of_role(GetUserId(), role) ? role : GetUserId());
 	scope_set("search_path", "pg_catalog, pg_temp");
 
 	superuser = scope_enter(BOOTSTRAP_SUPERUSERID);
@@ -360,51 +269,6 @@ sql_begin_privileged(const char *sql, Oid role, Scope *scope)
 	running = sql_begin(plan, sql, NULL, 0, 0);
 	scope_leave(superuser);
 	return running;
-}
-
-/*
- * Act as "role" in a restricted operation, so that no code that runs can leave
- * work or settings behind for the role that follows.
- */
-Scope
-scope_enter(Oid role)
-{
-	Scope scope;
-
-	GetUserIdAndSecContext(&scope.user, &scope.security_context);
-	SetUserIdAndSecContext(role, scope.security_context | SECURITY_LOCAL_USERID_CHANGE |
-									 SECURITY_RESTRICTED_OPERATION);
-	scope.guc_level = NewGUCNestLevel();
-	return scope;
-}
-
-/* Stay the same role, but write values and names as any server reads them. */
-Scope
-scope_enter_portable(void)
-{
-	Scope scope = scope_enter(GetUserId());
-
-	scope_set("search_path", "pg_catalog, pg_temp");
-	scope_set("DateStyle", "ISO");
-	scope_set("IntervalStyle", "postgres");
-	scope_set("extra_float_digits", "3");
-	scope_set("standard_conforming_strings", "on");
-	scope_set("array_nulls", "on");
-	return scope;
-}
-
-void
-scope_set(const char *name, const char *value)
-{
-	set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-					  false);
-}
-
-void
-scope_leave(Scope scope)
-{
-	AtEOXact_GUC(false, scope.guc_level);
-	SetUserIdAndSecContext(scope.user, scope.security_context);
 }
 
 /* The qualified, quoted name of a relation that must exist. */

@@ -1,16 +1,16 @@
 /*
  * sql.h
- *		Running SQL on this server, under a chosen role.
+ *		Running SQL on this server.
  */
 #ifndef BULKLOAD_SQL_H
 #define BULKLOAD_SQL_H
 
-#include "access/htup.h"
-#include "access/tupdesc.h"
 #include "catalog/pg_type.h"
 #include "executor/execdesc.h"
 #include "utils/builtins.h"
-#include "utils/jsonb.h"
+
+#include "util/row.h"
+#include "util/scope.h"
 
 typedef struct SqlArg
 {
@@ -54,21 +54,6 @@ extern SqlArg arg_ints(const List *values);
 #define SQL_ARGS(...)                                                                    \
 	(SqlArg[]){__VA_ARGS__}, (int) (sizeof((SqlArg[]){__VA_ARGS__}) / sizeof(SqlArg))
 
-typedef struct Row
-{
-	TupleDesc desc;
-	HeapTuple tuple;
-} Row;
-
-/* These read NULL as zero, false or a null pointer; row_count() reads it as -1. */
-extern int64 row_int(const Row *row, const char *column);
-extern int64 row_count(const Row *row, const char *column);
-extern Oid row_oid(const Row *row, const char *column);
-extern bool row_bool(const Row *row, const char *column);
-extern char *row_text(const Row *row, const char *column);
-extern Jsonb *row_json(const Row *row, const char *column);
-extern bytea *row_bytea(const Row *row, const char *column);
-
 extern void sql_command(const char *sql);
 extern List *sql_select(const char *sql);
 extern List *sql_run_kept(const char *sql, const SqlArg *args, int nargs);
@@ -81,20 +66,6 @@ extern QueryDesc *sql_start(const char *sql, const SqlArg *args, int nargs);
 extern TupleTableSlot *sql_next(QueryDesc *query);
 extern List *sql_rows(QueryDesc *query, int64 limit);
 extern void sql_end(QueryDesc *query);
-
-/* A stretch of code with its own role and settings.  An error ends it too. */
-typedef struct Scope
-{
-	Oid user;
-	int security_context;
-	int guc_level;
-} Scope;
-
-extern Scope scope_enter(Oid role);
-extern Scope scope_enter_portable(void);
-extern void scope_set(const char *name, const char *value);
-extern void scope_leave(Scope scope);
-
 extern QueryDesc *sql_begin_privileged(const char *sql, Oid role, Scope *scope);
 
 extern char *relation_name(Oid relid);

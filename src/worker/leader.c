@@ -102,7 +102,7 @@ take_over(void)
 		recover_abandoned_task(task, "it was interrupted");
 	transaction_next();
 
-	owner_check(job->owner);
+	owner_check_job(job);
 	if (job_has_applied(job->id))
 		refuse_to_read_again(job);
 	else if (table_earliest_step(job->id) <= STEP_READING)
