@@ -60,6 +60,7 @@ CREATE TABLE bulkload.job (
     max_rate        bigint NOT NULL,        -- bytes a second; 0 for no limit
     max_errors      bigint NOT NULL,
     epoch           int NOT NULL DEFAULT 0, -- counts the snapshots taken
+    system_id       bigint,                 -- of the cluster that last ran it
     failures        int NOT NULL DEFAULT 0, -- leaders started since the last progress
     away_since      timestamptz,            -- when the source stopped answering
     free_space      bigint,                 -- bytes that were left when a disk filled

@@ -19,6 +19,7 @@
 #include "plan/filter.h"
 #include "plan/split.h"
 #include "source/foreign.h"
+#include "source/reader.h"
 #include "util/fault.h"
 #include "util/json.h"
 #include "util/names.h"
@@ -72,7 +73,7 @@ fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
 	scope_set("bytea_output", "hex");
 	scope_set("lc_monetary", "C");
 	scope_set("row_security", "off");
-	foreach_ptr (Row, row, sql_select(texts))
+	foreach_ptr (Row, row, fdw_select(texts))
 	{
 		SourceField *pair = palloc(2 * sizeof(SourceField));
 

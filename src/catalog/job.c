@@ -6,6 +6,8 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+
 #include "catalog/job.h"
 #include "catalog/store.h"
 #include "compat.h"
@@ -124,6 +126,16 @@ job_set_epoch(const Job *job)
 {
 	catalog_query("UPDATE bulkload.job SET epoch = $2 WHERE job_id = $1",
 				  arg_int(job->id), arg_int(job->epoch));
+}
+
+/* Returns whether the job has not run in this cluster yet, as after pg_upgrade. */
+bool
+job_note_cluster(int64 job_id)
+{
+	return catalog_row("UPDATE bulkload.job SET system_id = $2"
+					   " WHERE job_id = $1 AND system_id IS DISTINCT FROM $2"
+					   " RETURNING job_id",
+					   arg_int(job_id), arg_int((int64) GetSystemIdentifier())) != NULL;
 }
 
 /* Store all that may change, but for the state, phase and epoch. */

@@ -94,6 +94,7 @@ extern List *job_list_unfinished(void);
 extern void job_set_state(Job *job, JobState state, const ErrorData *error);
 extern void job_set_phase(Job *job, Phase phase);
 extern void job_set_epoch(const Job *job);
+extern bool job_note_cluster(int64 job_id);
 extern void job_save(const Job *job);
 extern bool job_source_away_too_long(int64 job_id);
 extern void job_source_is_back(int64 job_id);
