@@ -117,8 +117,7 @@ message_change(const char *data, int length, Change *change)
 	if (change->kind == MESSAGE_DELETE && change->before == NULL)
 		report_malformed("A delete does not say which row.");
 
-	/* Columns outside the identity are NULL in the old row, and a TOASTed one never is.
-	 */
+	/* In the old row, only the columns outside the identity are left out, as NULL. */
 	for (int i = 0; change->before && change->after && i < change->column_count; i++)
 		if (change->after[i].length == VALUE_UNCHANGED && change->before[i].length >= 0)
 			change->after[i] = change->before[i];
@@ -156,8 +155,8 @@ message_truncated(const char *data, int length)
 	uint32 count = pq_getmsgint(&in, 4);
 	List *relations = NIL;
 
-	(void) pq_getmsgbyte(
-		&in); /* CASCADE has listed its tables; sequences move at the end */
+	/* Pass over the options: CASCADE has listed its tables, and sequences move last. */
+	(void) pq_getmsgbyte(&in);
 	while (count-- > 0)
 		relations = lappend_oid(relations, pq_getmsgint(&in, 4));
 	return relations;

@@ -4,7 +4,9 @@
  *
  * A table's "followed" holds the source as the load saw it: its "root" OID, its
  * "leaves" (their names by OID), its "columns" (their types by name), and whether it
- * "grows" by partitions that are added later.
+ * "grows" by partitions that are added later.  Such a partition joins the leaves
+ * together with its first change.  So as of any position in the stream, all of the
+ * target's rows belong to partitions that are among them.
  */
 #include "postgres.h"
 
@@ -16,9 +18,11 @@
 #include "plan/split.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
-#include "target/replica.h"
 #include "util/json.h"
 #include "util/names.h"
+#include "util/progress.h"
+
+#define VISIBILITY_POLL_MS 5
 
 char *
 origin_column_type(Oid type, int32 typmod)
@@ -77,6 +81,34 @@ origin_published(const List *tables)
 	return names_join(names, ", ");
 }
 
+/* In the transaction that applies the partition's first change. */
+void
+origin_add_leaf(int64 job_id, int table_no, const SentRelation *leaf)
+{
+	JobTable *table = table_lock(job_id, table_no);
+
+	table->followed =
+		json_with_json(table->followed, "leaves",
+					   json_with_text(json_child(table->followed, "leaves"),
+									  psprintf("%u", leaf->oid), leaf->name));
+	table_save(table);
+}
+
+/*
+ * A transaction is streamed once its commit is flushed.  Queries see it a moment later,
+ * or much later if it waits for a synchronous standby.
+ */
+void
+origin_await_visible(Source *source, TransactionId xid)
+{
+	char *sql = psprintf("SELECT 1 FROM pg_locks"
+						 " WHERE transactionid = '%u' AND mode = 'ExclusiveLock'",
+						 xid);
+
+	while (source_ask(source, sql) != NIL)
+		progress_sleep(VISIBILITY_POLL_MS);
+}
+
 /* Which of the roots a partition is under, or InvalidOid. */
 Oid
 origin_root_of(Source *source, Oid relation, const List *roots)
@@ -90,42 +122,26 @@ origin_root_of(Source *source, Oid relation, const List *roots)
 	return InvalidOid;
 }
 
-/* The OIDs of the partitions that it has now. */
-List *
-origin_leaves_of(Source *source, Oid root)
+/* An applier's own session, which lasts as long as the process unless a query fails. */
+static Source *
+applier_source(const JobTable *table)
 {
-	List *leaves = NIL;
+	static MemoryContext context;
+	static Source *source;
+	MemoryContext old;
 
-	foreach_ptr (
-		SourceField, row,
-		source_ask(source, psprintf("SELECT relid::oid FROM pg_partition_tree(%u)"
-									" WHERE isleaf",
-									root)))
-		leaves = lappend_oid(leaves, atooid(row[0]));
-	return leaves;
-}
-
-/*
- * The constraint that a partition had when transaction "xid" truncated it; empty if it
- * is no partition any more.  That of a default partition narrows with each sibling that
- * is added, and then we cannot tell.
- */
-char *
-origin_partition_constraint(Source *source, Oid relation, TransactionId xid)
-{
-	List *rows = source_ask(
-		source,
-		psprintf("SELECT CASE WHEN EXISTS ("
-				 "         SELECT FROM pg_partitioned_table p"
-				 "         JOIN pg_inherits i ON i.inhparent = p.partrelid"
-				 "         WHERE p.partdefid IN (SELECT pg_partition_ancestors(c.oid))"
-				 "           AND age(i.xmin) BETWEEN 0 AND age('%u'::xid))"
-				 "       THEN '" CONSTRAINT_UNKNOWN "'"
-				 "       ELSE coalesce(pg_get_partition_constraintdef(oid), 'true') END"
-				 " FROM pg_class c WHERE oid = %u AND relispartition",
-				 xid, relation));
-
-	return rows ? ((SourceField *) linitial(rows))[0] : "";
+	if (source != NULL && PQtransactionStatus(source->connection) == PQTRANS_IDLE)
+		return source;
+	if (context == NULL)
+		context = AllocSetContextCreate(TopMemoryContext, "bulkload origin",
+										ALLOCSET_SMALL_SIZES);
+	source = NULL;
+	MemoryContextReset(context);
+	old = MemoryContextSwitchTo(context);
+	source =
+		source_connect(table->server, session_name(table->job_id, "worker", MyProcPid));
+	MemoryContextSwitchTo(old);
+	return source;
 }
 
 /*
@@ -134,24 +150,17 @@ origin_partition_constraint(Source *source, Oid relation, TransactionId xid)
  * deletion of a row that is gone.
  */
 bool
-origin_fetch_unchanged(const JobTable *table, const SentRelation *sent, SentValue *row)
+origin_fetch_unchanged(const JobTable *table, const SentRelation *sent, SentValue *row,
+					   TransactionId xid)
 {
-	static Source *source;
+	Source *source = applier_source(table);
 	List *columns = NIL;
 	const char *condition = NULL;
 	Range range;
 	List *found;
 	int position = 0;
 
-	if (source == NULL)
-	{
-		MemoryContext old = MemoryContextSwitchTo(TopMemoryContext);
-
-		source = source_connect(table->server,
-								session_name(table->job_id, "worker", MyProcPid));
-		MemoryContextSwitchTo(old);
-	}
-
+	origin_await_visible(source, xid);
 	for (int i = 0; i < sent->column_count; i++)
 		if (row[i].length == VALUE_UNCHANGED)
 			columns = lappend(columns, remote_quote(sent->columns[i].name));

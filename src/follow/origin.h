@@ -14,11 +14,11 @@ extern char *origin_column_type(Oid type, int32 typmod);
 extern Jsonb *origin_describe(Source *source, const JobTable *table,
 							  const RemoteTable *remote);
 extern char *origin_published(const List *tables);
+extern void origin_add_leaf(int64 job_id, int table_no, const SentRelation *leaf);
+extern void origin_await_visible(Source *source, TransactionId xid);
 extern Oid origin_root_of(Source *source, Oid relation, const List *roots);
-extern List *origin_leaves_of(Source *source, Oid root);
-extern char *origin_partition_constraint(Source *source, Oid relation, TransactionId xid);
 extern bool origin_fetch_unchanged(const JobTable *table, const SentRelation *sent,
-								   SentValue *row);
+								   SentValue *row, TransactionId xid);
 extern bool origin_is_written(Source *source, const List *tables);
 
 /* check.c */

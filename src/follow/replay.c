@@ -17,6 +17,7 @@
 #include "follow/origin.h"
 #include "follow/replay.h"
 #include "follow/translate.h"
+#include "follow/truncate.h"
 #include "shard/shard.h"
 #include "target/apply.h"
 #include "target/inspect.h"
@@ -48,6 +49,7 @@ typedef struct ReplayState
 	HTAB *targets;
 	HTAB *inflows;
 	Oid last_owner;
+	TransactionId xid; /* on the source; known only for changes under a filter */
 	Change change;
 } ReplayState;
 
@@ -113,8 +115,7 @@ report_missing_row(const Translation *translation, const Change *change)
 					table_target_name(translation->table)));
 }
 
-/* Ask the source for values that the update did not send; false if the row is gone there.
- */
+/* Ask the source for values that the update did not send; false if the row is gone. */
 static bool
 complete_row(const Replay *replay, const Translation *translation, Change *change,
 			 bool for_filter)
@@ -125,7 +126,8 @@ complete_row(const Replay *replay, const Translation *translation, Change *chang
 	if (!translate_lacks_values(translation, change->after, for_filter))
 		return true;
 	scope = scope_enter(replay->job->owner);
-	exists = origin_fetch_unchanged(translation->table, translation->sent, change->after);
+	exists = origin_fetch_unchanged(translation->table, translation->sent, change->after,
+									replay->state->xid);
 	scope_leave(scope);
 	return exists;
 }
@@ -214,7 +216,7 @@ describe_inflow(Replay *replay, const Record *record)
 		*inflow = (Inflow){relation, record};
 }
 
-/* The record has the name and the constraint of a source's partition, or neither. */
+/* The record has the name and the condition of a source's partition, or neither. */
 static void
 replay_clear(Replay *replay, const Record *record)
 {
@@ -226,8 +228,8 @@ replay_clear(Replay *replay, const Record *record)
 	if (target->live != NULL)
 		target->live->close(target->live);
 	target->live = NULL;
-	clear_rows(target->table->target, partition[0] ? partition : NULL,
-			   partition + strlen(partition) + 1);
+	truncate_apply(target->table->target, partition[0] ? partition : NULL,
+				   partition + strlen(partition) + 1);
 	AfterTriggerBeginQuery();
 }
 
@@ -265,6 +267,11 @@ replay_records(Replay *replay, const Record *first, const Record *end, Pass pass
 
 		if (kind == MESSAGE_RELATION)
 			describe_inflow(replay, record);
+		else if (kind == MESSAGE_NEW_LEAF)
+			origin_add_leaf(replay->job->id, record->table_no,
+							message_relation(record->message, (int) record->length));
+		else if (kind == MESSAGE_BEGIN)
+			replay->state->xid = message_begin(record->message, (int) record->length);
 		else if (kind == MESSAGE_COMMIT)
 			replay_commit(replay, record, pass);
 		else

@@ -12,6 +12,7 @@
 #include "compat.h"
 #include "follow/origin.h"
 #include "follow/sorter.h"
+#include "follow/truncate.h"
 #include "source/decode.h"
 #include "target/inspect.h"
 #include "util/json.h"
@@ -19,14 +20,15 @@
 /* The kind, then a start, an end and a time of eight bytes each. */
 #define DATA_HEADER_SIZE 25
 #define KEEPALIVE_SIZE 18
+#define BEGIN_SIZE 21
 
 typedef struct Followed
 {
 	int number;
-	int leaf_count;
+	Oid root;
+	List *leaves; /* see origin.c */
 	bool fires_triggers;
 	bool is_filtered;
-	int truncated; /* leaves, in the message at hand */
 } Followed;
 
 typedef struct Known
@@ -45,35 +47,57 @@ typedef struct SorterState
 	MemoryContext context;
 	Source *source;
 	HTAB *relations;
+	List *tables;
 	List *growing_roots;
-	List *growing_tables;
-	bool has_changes; /* the transaction at hand */
+
+	/* of the transaction at hand */
 	TransactionId xid;
+	char begin[BEGIN_SIZE];
+	bool is_begin_spooled;
+	bool has_changes;
 } SorterState;
 
+/* The entry, which is made if there is none. */
 static Known *
-enter_relation(SorterState *state, Oid oid, Followed *table)
+enter_relation(SorterState *state, Oid oid)
 {
-	Known *known = hash_search(state->relations, &oid, HASH_ENTER, NULL);
+	bool found;
+	Known *known = hash_search(state->relations, &oid, HASH_ENTER, &found);
 
-	*known = (Known){oid, table};
-	if (table != NULL)
-		table->leaf_count++;
+	if (!found)
+		*known = (Known){oid};
 	return known;
 }
 
-/* With the partitions that it has gained since the load, which a TRUNCATE may spare. */
 static void
-enter_growing(SorterState *state, Oid root, Followed *table)
+add_leaf(SorterState *state, Followed *table, Known *leaf)
 {
+	MemoryContext old = MemoryContextSwitchTo(state->context);
+
+	leaf->table = table;
+	table->leaves = lappend_oid(table->leaves, leaf->oid);
+	MemoryContextSwitchTo(old);
+}
+
+static void
+enter_table(SorterState *state, const JobTable *table)
+{
+	Followed *followed = MemoryContextAllocZero(state->context, sizeof(Followed));
+	bool grows = json_bool(table->followed, "grows");
 	MemoryContext old;
 
-	foreach_oid (leaf, origin_leaves_of(state->source, root))
-		if (hash_search(state->relations, &leaf, HASH_FIND, NULL) == NULL)
-			enter_relation(state, leaf, table);
+	follow_check_ends(table);
+	followed->number = table->number;
+	followed->root = (Oid) json_int(table->followed, "root", 0);
+	followed->is_filtered = table->filter != NULL;
+	followed->fires_triggers = target_inspect(table->target)->fires_as_replica;
+	foreach_ptr (char, leaf, json_keys(json_child(table->followed, "leaves")))
+		add_leaf(state, followed, enter_relation(state, atooid(leaf)));
+
 	old = MemoryContextSwitchTo(state->context);
-	state->growing_roots = lappend_oid(state->growing_roots, root);
-	state->growing_tables = lappend(state->growing_tables, table);
+	state->tables = lappend(state->tables, followed);
+	if (grows)
+		state->growing_roots = lappend_oid(state->growing_roots, followed->root);
 	MemoryContextSwitchTo(old);
 }
 
@@ -94,46 +118,41 @@ sorter_create(const List *tables, Source *source, XLogRecPtr position)
 								   HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 
 	foreach_ptr (JobTable, table, tables)
-	{
-		Followed *followed = MemoryContextAllocZero(context, sizeof(Followed));
-
-		follow_check_ends(table);
-		followed->number = table->number;
-		followed->is_filtered = table->filter != NULL;
-		followed->fires_triggers = target_inspect(table->target)->fires_as_replica;
-		foreach_ptr (char, leaf, json_keys(json_child(table->followed, "leaves")))
-			enter_relation(state, atooid(leaf), followed);
-		if (json_bool(table->followed, "grows"))
-			enter_growing(state, (Oid) json_int(table->followed, "root", 0), followed);
-	}
+		enter_table(state, table);
 	return sorter;
 }
 
-/* A new partition of one of our tables, or something else in the user's publication. */
-static Known *
-meet_relation(SorterState *state, Oid oid)
+/*
+ * A new partition of one of our tables, or something else in the user's publication.
+ * That is described again if it is attached later.
+ */
+static void
+meet_relation(Sorter *sorter, Known *known)
 {
-	Oid root = state->growing_roots ?
-				   origin_root_of(state->source, oid, state->growing_roots) :
-				   InvalidOid;
-	ListCell *candidate, *table;
+	SorterState *state = sorter->state;
+	Oid root;
 
-	forboth (candidate, state->growing_roots, table, state->growing_tables)
-		if (lfirst_oid(candidate) == root)
-			return enter_relation(state, oid, lfirst(table));
-	return enter_relation(state, oid, NULL);
+	origin_await_visible(state->source, state->xid);
+	root = origin_root_of(state->source, known->oid, state->growing_roots);
+	foreach_ptr (Followed, table, state->tables)
+		if (table->root == root)
+		{
+			char *message = memcpy(palloc(known->description_length), known->description,
+								   known->description_length);
+
+			add_leaf(state, table, known);
+			message[0] = MESSAGE_NEW_LEAF;
+			spool_add(sorter->spool, table->number, message, known->description_length);
+			sorter->needs_care = state->has_changes = true;
+		}
 }
 
 static void
 take_relation(Sorter *sorter, const char *message, int length)
 {
 	SorterState *state = sorter->state;
-	Oid oid = message_relation(message, length)->oid;
-	Known *known = hash_search(state->relations, &oid, HASH_FIND, NULL);
+	Known *known = enter_relation(state, message_relation(message, length)->oid);
 	MemoryContext old;
-
-	if (known == NULL)
-		known = meet_relation(state, oid);
 
 	/* After DDL, the spool may not know a row for the same as before. */
 	if (known->table != NULL && known->sent != NULL &&
@@ -152,6 +171,9 @@ take_relation(Sorter *sorter, const char *message, int length)
 	known->description_length = length;
 	known->described_in = 0;
 	MemoryContextSwitchTo(old);
+
+	if (known->table == NULL && state->growing_roots != NIL)
+		meet_relation(sorter, known);
 }
 
 static Known *
@@ -178,6 +200,13 @@ take_change(Sorter *sorter, const char *message, int length, uint64 committed)
 				  known->description_length);
 	known->described_in = spool_number(sorter->spool);
 
+	/* A row that a filter lets in may have to be fetched, once its transaction shows. */
+	if (known->table->is_filtered && !sorter->state->is_begin_spooled)
+	{
+		spool_add(sorter->spool, 0, sorter->state->begin, BEGIN_SIZE);
+		sorter->state->is_begin_spooled = true;
+	}
+
 	spool_add_change(sorter->spool, known->table->number, known->sent, message, length,
 					 committed);
 
@@ -193,43 +222,49 @@ take_change(Sorter *sorter, const char *message, int length, uint64 committed)
 
 static void
 add_clear(Sorter *sorter, const Followed *table, const char *partition,
-		  const char *constraint)
+		  const char *condition)
 {
 	StringInfoData message;
 
 	initStringInfo(&message);
-	appendStringInfo(&message, "%c%s%c%s", MESSAGE_CLEAR, partition, '\0', constraint);
+	appendStringInfo(&message, "%c%s%c%s", MESSAGE_CLEAR, partition, '\0', condition);
 	spool_add(sorter->spool, table->number, message.data, message.len + 1);
 	sorter->needs_care = sorter->state->has_changes = true;
 }
 
 static void
+clear_leaves(Sorter *sorter, const Followed *table, const List *truncated)
+{
+	SorterState *state = sorter->state;
+	Truncation truncation = {table->root, table->leaves,
+							 list_difference_oid(table->leaves, truncated)};
+
+	if (truncation.spared == NIL)
+	{
+		add_clear(sorter, table, "", "");
+		return;
+	}
+	foreach_oid (leaf, truncated)
+	{
+		Known *known = described_relation(state, leaf);
+
+		if (known->table == table)
+			add_clear(sorter, table, known->sent->name,
+					  truncate_condition(state->source, leaf, &truncation));
+	}
+}
+
+static void
 take_truncate(Sorter *sorter, const char *message, int length)
 {
-	List *ours = NIL;
+	List *truncated = message_truncated(message, length);
+	List *tables = NIL;
 
-	foreach_oid (oid, message_truncated(message, length))
-	{
-		Known *known = described_relation(sorter->state, oid);
-
-		if (known->table != NULL)
-		{
-			known->table->truncated++;
-			ours = lappend(ours, known);
-		}
-	}
-	foreach_ptr (Known, known, ours)
-		if (known->table->truncated == known->table->leaf_count)
-		{
-			add_clear(sorter, known->table, "", "");
-			known->table->truncated = 0;
-		}
-		else if (known->table->truncated > 0)
-			add_clear(sorter, known->table, known->sent->name,
-					  origin_partition_constraint(sorter->state->source, known->oid,
-												  sorter->state->xid));
-	foreach_ptr (Known, known, ours)
-		known->table->truncated = 0;
+	foreach_oid (oid, truncated)
+		tables =
+			list_append_unique_ptr(tables, described_relation(sorter->state, oid)->table);
+	foreach_ptr (Followed, table, list_delete_ptr(tables, NULL))
+		clear_leaves(sorter, table, truncated);
 }
 
 static void
@@ -267,6 +302,8 @@ sorter_take(Sorter *sorter, const char *data, int length, uint64 committed)
 		case MESSAGE_BEGIN:
 			sorter->in_transaction = true;
 			sorter->state->xid = message_begin(data, length);
+			memcpy(sorter->state->begin, data, BEGIN_SIZE);
+			sorter->state->is_begin_spooled = false;
 			break;
 		case MESSAGE_RELATION:
 			take_relation(sorter, data, length);

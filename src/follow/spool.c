@@ -136,8 +136,10 @@ spool_add(Spool *spool, int table_no, const char *message, int length)
 	(void) add_record(spool, table_no, message, length, 0);
 }
 
-/* Leaves the row's identity in spool->key.  Partitions may order their columns
- * differently. */
+/*
+ * Leaves the row's identity in spool->key.  The hash is a sum, since partitions may order
+ * their columns differently.
+ */
 static RecentRow *
 find_row(Spool *spool, int table_no, const SentRelation *relation, const SentValue *row)
 {

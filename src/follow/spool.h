@@ -7,8 +7,10 @@
 
 #include "follow/message.h"
 
-/* A message of ours: the text of a condition for the rows to delete, after a name. */
-#define MESSAGE_CLEAR 'X'
+/* Messages of our own. */
+#define MESSAGE_CLEAR                                                                    \
+	'X' /* a partition's name, then a condition for the rows to delete */
+#define MESSAGE_NEW_LEAF 'L' /* laid out like MESSAGE_RELATION */
 
 /* Flags of a record; a careful replay ignores both. */
 #define RECORD_WAITS 1		/* an earlier batch changes the same row */

@@ -14,14 +14,13 @@ typedef struct Translation
 {
 	const JobTable *table;
 	const SentRelation *sent;
-	List *identity;		  /* the target's columns that tell its rows apart */
-	TupleTableSlot *row;  /* the result, good until translate_reset() */
-	bool *keeps;		  /* per target column: the row has no value for it */
-	struct Field *fields; /* per sent column */
-	ExprState **defaults; /* per target column without one */
-	ExprState *filter;	  /* or NULL */
-	TupleTableSlot
-		*source; /* the row as the foreign table has it, for casts and filter */
+	List *identity;			/* the target's columns that tell its rows apart */
+	TupleTableSlot *row;	/* the result, good until translate_reset() */
+	bool *keeps;			/* per target column: the row has no value for it */
+	struct Field *fields;	/* per sent column */
+	ExprState **defaults;	/* per target column without one */
+	ExprState *filter;		/* or NULL */
+	TupleTableSlot *source; /* as the foreign table has it, for casts and filter */
 	ExprContext *context;
 } Translation;
 

@@ -1,19 +1,16 @@
 /*
  * clear.c
- *		Doing to a target what a TRUNCATE did to its source, or to a partition of it.
+ *		Removing rows from a local table, as logical replication would.
  */
 #include "postgres.h"
 
 #include "access/table.h"
 #include "access/tableam.h"
-#include "access/xact.h"
 #include "commands/trigger.h"
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
-#include "shard/shard.h"
-#include "target/inspect.h"
 #include "target/replica.h"
 #include "util/progress.h"
 #include "util/sql.h"
@@ -48,53 +45,19 @@ delete_rows(Replica *replica, const char *condition)
 	sql_end(query);
 }
 
-/* TRUNCATE would fire ordinary triggers, and refuses a table that others refer to. */
-static void
-clear_leaf(Oid leaf, const char *condition)
+/*
+ * The rows that meet a condition, or with NULL, all.  TRUNCATE would fire ordinary
+ * triggers, and refuses a table that others refer to.
+ */
+void
+replica_clear(Oid leaf, const char *condition)
 {
 	Replica *replica = replica_open(leaf);
-	Scope scope = scope_enter(replica->rel->rd_rel->relowner);
-	bool is_remote = target_is_remote(leaf);
-	bool truncates = condition == NULL && replica->rel->trigdesc == NULL && !is_remote;
+	bool truncates = condition == NULL && replica->rel->trigdesc == NULL;
 
-	citus_settle(leaf);
-	if (is_remote)
-		shard_clear(leaf, condition);
-	else if (!truncates)
+	if (!truncates)
 		delete_rows(replica, condition ? condition : "true");
 	replica_close(replica);
 	if (truncates)
 		sql_command(psprintf("TRUNCATE ONLY %s", relation_name(leaf)));
-	scope_leave(scope);
-	CommandCounterIncrement();
-}
-
-/*
- * With the name of a source's partition, only the rows that meet its constraint go.
- * A hash constraint means nothing here, and it takes a partition of the same name.
- */
-void
-clear_rows(Oid target, const char *partition, const char *constraint)
-{
-	List *leaves = target_leaves(target);
-	bool is_unknown = strcmp(constraint, CONSTRAINT_UNKNOWN) == 0;
-
-	if (partition != NULL && (is_unknown || constraint[0] == '\0' ||
-							  strstr(constraint, "satisfies_hash_partition(") != NULL))
-	{
-		foreach_oid (leaf, leaves)
-			if (!is_unknown && leaf != target &&
-				strcmp(get_rel_name(leaf), partition) == 0)
-			{
-				clear_leaf(leaf, NULL);
-				return;
-			}
-		ereport(
-			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot tell which rows the source's truncated \"%s\" held",
-				   partition),
-			errhint("Load the table again, with mode => 'replace' and restart => true."));
-	}
-	foreach_oid (leaf, leaves)
-		clear_leaf(leaf, partition ? constraint : NULL);
 }

@@ -28,9 +28,7 @@ extern void replica_delete(Replica *replica);
 extern void replica_fire_after_triggers(void);
 
 /* clear.c */
-#define CONSTRAINT_UNKNOWN "?"
-
-extern void clear_rows(Oid target, const char *partition, const char *constraint);
+extern void replica_clear(Oid leaf, const char *condition);
 
 /* lookup.c */
 typedef struct Lookup Lookup;

@@ -139,19 +139,4 @@ like($warning, qr/is left on the source/, 'cancelling while the source is away s
 $pair->on_source($remedy);
 nothing_left_ok($pair, 'its advice');
 
-$pair = Bulkload::Pair->new(
-	$source, $target,
-	schema => 'CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE rest PARTITION OF p DEFAULT;'
-	  . 'CREATE TABLE one PARTITION OF p FOR VALUES IN (1)',
-	source_sql => 'INSERT INTO p VALUES (1), (2), (3)');
-$job = $pair->load('legacy.p', 'follow => true');
-$pair->on_source('TRUNCATE rest; INSERT INTO p VALUES (2)');
-await_caught_up($pair, $job);
-$pair->same_rows_ok('p', 'a default partition is truncated');
-$pair->on_target("SELECT bulkload_pause($job)");
-$pair->on_source('TRUNCATE rest; CREATE TABLE two PARTITION OF p FOR VALUES IN (2)');
-$pair->on_target("SELECT bulkload_resume($job)");
-$pair->wait_for_state($job, 'failed');
-like($pair->error_of("CALL bulkload_wait($job)"), qr/cannot tell which rows/, 'unless its bounds have changed since');
-
 done_testing();
