@@ -26,6 +26,7 @@
 #include "util/json.h"
 #include "util/progress.h"
 #include "worker/control.h"
+#include "worker/errands.h"
 
 PG_FUNCTION_INFO_V1(bulkload_finish);
 
@@ -177,7 +178,7 @@ bulkload_finish(PG_FUNCTION_ARGS)
 			control_complete(cut.job);
 		SPI_commit();
 	}
-	slot_remove(cut.job);
+	errand_remove_slot(cut.job);
 	SPI_finish();
 	PG_RETURN_VOID();
 }

@@ -1,7 +1,6 @@
 /*
  * check.c
- *		Refusing what cannot be followed: if possible, before anything is made on the
- *source.
+ *		Refusing what cannot be followed, if possible before the source is touched.
  */
 #include "postgres.h"
 
@@ -119,9 +118,9 @@ plan_stream(const Job *job, Source *source, const char *publication)
 
 	if (stream != NULL && stream->server == source->server)
 		return;
-	if (stream != NULL && list_length(table_list(job->id)) > 1)
+	if (stream != NULL)
 		refuse(ERRCODE_FEATURE_NOT_SUPPORTED, "the sources are on more than one server",
-			   "Start a job for each server.");
+			   "Start a job for each server.  If they have moved, pass restart => true.");
 	check_server(source, publication);
 	stream_insert(&(Stream){job->id, source->server, name,
 							publication ? pstrdup(publication) : name,
@@ -217,8 +216,7 @@ check_columns(const Mapping *mapping, const char *leaf, Jsonb *identity, Jsonb *
 			   "Add it to the foreign table and the target.");
 }
 
-/* Check a table, and note its "followed".  "source" is NULL if it is read through its
- * wrapper. */
+/* Check a table, and note its "followed".  "source" is NULL for the transport "fdw". */
 void
 follow_plan_table(const Job *job, JobTable *table, Source *source,
 				  const RemoteTable *remote)

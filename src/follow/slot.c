@@ -11,45 +11,27 @@
  */
 #include "postgres.h"
 
-#include "access/xact.h"
-#include "foreign/foreign.h"
 #include "libpq/pqformat.h"
 #include "utils/builtins.h"
-#include "utils/memutils.h"
 #include "utils/pg_lsn.h"
-#include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "catalog/event.h"
-#include "catalog/store.h"
 #include "compat.h"
 #include "follow/origin.h"
 #include "follow/slot.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
-#include "util/fault.h"
 #include "util/names.h"
 #include "util/progress.h"
-#include "util/sql.h"
 
 #define RELEASE_POLL_MS 20
 #define RELEASE_PATIENCE_MS 10000
-
-typedef struct Errand
-{
-	const Job *job;
-	const Stream *stream;
-	int64 result;
-} Errand;
 
 typedef struct SlotWait
 {
 	Source *source;
 	int sender_pid;
 } SlotWait;
-
-/* Of the jobs that this transaction may have cancelled. */
-static List *cancelled_jobs;
 
 char *
 slot_name_for(int64 job_id)
@@ -94,12 +76,18 @@ free_slot(Source *source, const Stream *stream)
 	}
 }
 
+static char *
+drop_slot_sql(const Stream *stream)
+{
+	return psprintf("SELECT pg_drop_replication_slot(%s)",
+					quote_literal_cstr(stream->slot_name));
+}
+
 static void
 drop_slot(Source *source, const Stream *stream)
 {
 	if (free_slot(source, stream) != NULL)
-		source_ask(source, psprintf("SELECT pg_drop_replication_slot(%s)",
-									quote_literal_cstr(stream->slot_name)));
+		source_ask(source, drop_slot_sql(stream));
 }
 
 static char *
@@ -135,8 +123,7 @@ show_blockers(void *argument)
 			row[0]);
 }
 
-/* Sets the stream's position, and returns a snapshot that lasts while "sender" is left
- * idle. */
+/* Sets the stream's position.  Returns a snapshot that lasts while "sender" is idle. */
 char *
 slot_create(Source *source, Source *sender, Stream *stream)
 {
@@ -163,8 +150,7 @@ slot_start_streaming(Source *source, Source *sender, const Stream *stream)
 	char *publications =
 		psprintf("'%s'", names_replace(remote_quote(stream->publication), "'", "''"));
 
-	/* A slot that is ahead would just start there, as after a failover to a lagging
-	 * standby. */
+	/* After a failover here, the slot may be ahead, and would silently start there. */
 	if (slot == NULL || field_is_true(slot[2]) || slot[1] == NULL ||
 		parse_lsn(slot[1]) > stream->applied_lsn)
 		ereport(
@@ -198,114 +184,33 @@ slot_confirm(Source *sender, XLogRecPtr applied)
 	source_copy_send(sender, status.data, status.len);
 }
 
-/* Nothing but our own statements runs, whoever the caller is. */
-static Source *
-connect_for(const Errand *errand)
-{
-	Scope scope = scope_enter(errand->job->owner);
-	Source *source =
-		source_connect(errand->stream->server,
-					   psprintf("bulkload slot of job " INT64_FORMAT, errand->job->id));
-
-	scope_leave(scope);
-	return source;
-}
-
-static void
-remove_from_source(void *argument)
-{
-	Errand *errand = argument;
-	Source *source = connect_for(errand);
-
-	drop_slot(source, errand->stream);
-	if (errand->stream->owns_publication)
-		source_write(source, drop_publication_sql(errand->stream));
-	source_close(source);
-}
-
-/* For a job that has ended.  What cannot be removed is reported. */
+/* The job's own publication goes too. */
 void
-slot_remove(const Job *job)
+slot_remove(Source *source, const Stream *stream)
 {
-	Errand errand = {job, stream_get(job->id)};
-	ErrorData *error = errand.stream ? attempt_call(remove_from_source, &errand) : NULL;
-	char *message, *remedy;
-
-	if (error == NULL)
-		return;
-	message = psprintf(
-		"replication slot \"%s\" is left on the source, where it holds back WAL: %s",
-		errand.stream->slot_name, error->message);
-	remedy = psprintf(
-		"On the source, run: SELECT pg_drop_replication_slot(%s);%s%s",
-		quote_literal_cstr(errand.stream->slot_name),
-		errand.stream->owns_publication ? " " : "",
-		errand.stream->owns_publication ? drop_publication_sql(errand.stream) : "");
-	ereport(WARNING, errmsg_internal("%s", message), errhint("%s", remedy));
-	event_insert(job->id, "slot_left", message, remedy);
+	drop_slot(source, stream);
+	if (stream->owns_publication)
+		source_write(source, drop_publication_sql(stream));
 }
 
-static void
-remove_before_commit(XactEvent event, void *argument)
+/* The same, for the user to run. */
+char *
+slot_removal_sql(const Stream *stream)
 {
-	List *job_ids = cancelled_jobs;
-
-	cancelled_jobs = NIL;
-	if (job_ids == NIL || event != XACT_EVENT_PRE_COMMIT ||
-		catalog_lock(true) != CATALOG_READY)
-		return;
-
-	PushActiveSnapshot(GetTransactionSnapshot());
-	foreach_ptr (int64, job_id, job_ids)
-	{
-		Job *job = job_get(*job_id);
-
-		/* The cancellation may have been rolled back to a savepoint. */
-		if (job != NULL && job_is_finished(job))
-			slot_remove(job);
-	}
-	PopActiveSnapshot();
+	if (!stream->owns_publication)
+		return psprintf("%s;", drop_slot_sql(stream));
+	return psprintf("%s; %s;", drop_slot_sql(stream), drop_publication_sql(stream));
 }
 
-/* No rollback brings a slot back, so it goes only at the last moment. */
-void
-slot_remove_at_commit(const Job *job)
-{
-	static bool is_registered;
-	MemoryContext old = MemoryContextSwitchTo(TopTransactionContext);
-
-	if (!is_registered)
-		RegisterXactCallback(remove_before_commit, NULL);
-	is_registered = true;
-	cancelled_jobs =
-		lappend(cancelled_jobs, memcpy(palloc(sizeof(int64)), &job->id, sizeof(int64)));
-	MemoryContextSwitchTo(old);
-}
-
-static void
-measure_retained(void *argument)
-{
-	Errand *errand = argument;
-	Source *source = connect_for(errand);
-
-	foreach_ptr (
-		SourceField, row,
-		source_ask(
-			source,
-			psprintf("SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots"
-					 " WHERE slot_name = %s AND restart_lsn IS NOT NULL",
-					 quote_literal_cstr(errand->stream->slot_name))))
-		errand->result = pg_strtoint64(row[0]);
-	source_close(source);
-}
-
-/* The WAL that the job's slot holds back; 0 if it has none, or that cannot be told. */
+/* The WAL that the slot holds back; 0 if there is no slot. */
 int64
-slot_retained_bytes(const Job *job)
+slot_retained_bytes(Source *source, const Stream *stream)
 {
-	Errand errand = {job, stream_get(job->id)};
+	List *rows = source_ask(
+		source,
+		psprintf("SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots"
+				 " WHERE slot_name = %s AND restart_lsn IS NOT NULL",
+				 quote_literal_cstr(stream->slot_name)));
 
-	if (errand.stream != NULL)
-		(void) attempt_call(measure_retained, &errand);
-	return errand.result;
+	return rows ? pg_strtoint64(((SourceField *) linitial(rows))[0]) : 0;
 }

@@ -14,10 +14,8 @@ extern char *slot_create(Source *source, Source *sender, Stream *stream);
 extern void slot_start_streaming(Source *source, Source *sender, const Stream *stream);
 extern void slot_confirm(Source *sender, XLogRecPtr applied);
 extern XLogRecPtr slot_source_position(Source *source);
-
-/* These connect as the job's owner. */
-extern void slot_remove(const Job *job);
-extern void slot_remove_at_commit(const Job *job);
-extern int64 slot_retained_bytes(const Job *job);
+extern int64 slot_retained_bytes(Source *source, const Stream *stream);
+extern void slot_remove(Source *source, const Stream *stream);
+extern char *slot_removal_sql(const Stream *stream);
 
 #endif

@@ -13,10 +13,11 @@
 #include "utils/guc.h"
 
 #include "catalog/event.h"
-#include "follow/slot.h"
+#include "catalog/stream.h"
 #include "settings.h"
 #include "util/fault.h"
 #include "worker/control.h"
+#include "worker/errands.h"
 #include "worker/owner.h"
 #include "worker/process.h"
 #include "worker/registry.h"
@@ -66,14 +67,14 @@ leave_if_not_installed(void)
 	if (is_installed)
 		return;
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	shared_forget_notices(MyDatabaseId);
+	shared_forget_database(MyDatabaseId);
 	LWLockRelease(shared->lock);
 	process_exit(true);
 }
 
 /* A stopped job's slot goes on holding back WAL, until the source's disk is full. */
 static void
-check_retained_wal(const Job *job)
+check_retained_wal(const Job *job, const Stream *stream)
 {
 	const char *kind = "intervention_needed";
 	const char *remedy = "Resume the job, or cancel it to remove its replication slot.";
@@ -81,7 +82,7 @@ check_retained_wal(const Job *job)
 	char *message;
 
 	if (event_is_latest(job->id, kind) ||
-		(bytes = slot_retained_bytes(job)) <=
+		(bytes = errand_measure_retained_wal(job, stream->server)) <=
 			(int64) settings.wal_alert_size * 1024 * 1024)
 		return;
 	message =
@@ -98,6 +99,11 @@ static bool
 see_to_job(Job *job)
 {
 	ErrorData *error;
+	Stream *stream;
+
+	table_renumber_servers(job->id);
+	if ((stream = stream_get(job->id)) != NULL)
+		registry_note_slot(job, stream->server);
 
 	if (job->state == JOB_FAILED && job->free_space >= 0)
 	{
@@ -115,6 +121,35 @@ see_to_job(Job *job)
 	else if (job_is_runnable(job))
 		return !registry_add_job(job);
 	return false;
+}
+
+/* See to what a job may have on its sources.  Returns whether it holds back WAL there. */
+static bool
+see_to_sources(const JobEntry *seen)
+{
+	Job *job = job_get(seen->job_id);
+	bool has_ended = job == NULL || job_is_finished(job);
+	JobEntry *entry;
+	Stream *stream;
+
+	if (job != NULL && job_is_runnable(job))
+		return false;
+
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	if ((entry = shared_find_entry(seen->job_id)) != NULL)
+	{
+		entry->left_sessions &= !seen->left_sessions;
+		if (has_ended && OidIsValid(seen->slot_server))
+			entry->slot_server = InvalidOid;
+	}
+	LWLockRelease(shared->lock);
+
+	if (job != NULL && seen->left_sessions)
+		errand_end_sessions(job);
+	if (has_ended || (stream = stream_get(job->id)) == NULL)
+		return false;
+	check_retained_wal(job, stream);
+	return true;
 }
 
 void
@@ -138,11 +173,6 @@ bulkload_clerk_main(Datum argument)
 		transaction_next();
 		if (see_to_job(job))
 			next_visit = SOON_MS;
-		if (!job_is_runnable(job) && stream_get(job->id) != NULL)
-		{
-			check_retained_wal(job);
-			next_visit = Min(next_visit, WAL_CHECK_MS);
-		}
 	}
 	transaction_next();
 	job_purge_history();
@@ -155,6 +185,15 @@ bulkload_clerk_main(Datum argument)
 			next_visit = SOON_MS;
 		transaction_next();
 	} while (OidIsValid(dropped));
+
+	/* This comes last, as a source may keep us waiting. */
+	progress_activity("seeing to the sources of stopped jobs");
+	foreach_ptr (JobEntry, entry, shared_copy_entries(MyDatabaseId))
+	{
+		if (see_to_sources(entry))
+			next_visit = Min(next_visit, WAL_CHECK_MS);
+		transaction_next();
+	}
 	transaction_commit();
 
 	registry_request_visit(next_visit);

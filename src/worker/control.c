@@ -14,7 +14,6 @@
 #include "catalog/event.h"
 #include "catalog/segment.h"
 #include "compat.h"
-#include "follow/slot.h"
 #include "plan/plan.h"
 #include "settings.h"
 #include "shard/shard.h"
@@ -24,6 +23,7 @@
 #include "util/names.h"
 #include "util/sql.h"
 #include "worker/control.h"
+#include "worker/errands.h"
 #include "worker/registry.h"
 #include "worker/shared.h"
 
@@ -108,16 +108,20 @@ control_fail(Job *job, const ErrorData *error)
 	LWLockRelease(shared->lock);
 }
 
-/* The user may have mended the target.  Any change but to its indexes needs a new plan.
- */
+/* The user may have mended the target.  Only a change of indexes needs no new plan. */
 static void
 accept_target(const Job *job, JobTable *table)
 {
 	TargetFacts *facts;
+	Scope scope;
 
 	if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(table->target)))
 		return;
+
+	/* Inspecting it plans its expressions, which may run users' functions. */
+	scope = scope_enter(job->owner);
 	facts = target_inspect(table->target);
+	scope_leave(scope);
 	if (table->target_print == NULL ||
 		strcmp(facts->layout_print, table->target_print) != 0 ||
 		(mode_publishes(job->mode) && table->direct && facts->needs_sql != NULL))
@@ -330,7 +334,7 @@ control_cancel(Job *job)
 	foreach_ptr (JobTable, table, table_list(job->id))
 		work_abandon(job->id, table->number);
 	job_set_state(job, JOB_CANCELLED, NULL);
-	slot_remove_at_commit(job);
+	errand_remove_slot_at_commit(job);
 	event_insert(job->id, "job_cancelled",
 				 job_has_applied(job->id) ? "cancelled; what was already applied stays" :
 											"cancelled; the targets are as they were",

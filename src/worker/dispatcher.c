@@ -139,8 +139,7 @@ check_appliers(Dispatcher *dispatcher)
 	return oldest;
 }
 
-/* Each tick asks for an answer.  A sender that is busy decoding gives none, and is not
- * hung. */
+/* Each tick asks for an answer.  A sender that is busy decoding gives none. */
 static void
 check_sender(Dispatcher *dispatcher, TimestampTz now)
 {
@@ -259,8 +258,7 @@ start_stream(void)
 	Stream *stream;
 	Job *job;
 
-	/* An earlier leader's appliers either commit before we read the position, or never.
-	 */
+	/* An earlier leader's appliers commit before we read the position, or never. */
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 	me->entry->queue = (BatchQueue){.dispatcher_pid = MyProcPid};
 	LWLockRelease(shared->lock);

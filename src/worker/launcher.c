@@ -105,7 +105,8 @@ is_in_use(const JobEntry *entry)
 	foreach_process (process)
 		if (process->role != ROLE_NONE && process->entry == entry)
 			return true;
-	return entry->needs_leader || entry->holds > 0;
+	return entry->needs_leader || entry->holds > 0 || OidIsValid(entry->slot_server) ||
+		   entry->left_sessions;
 }
 
 static int

@@ -110,6 +110,7 @@ process_begin(void)
 	pin("enable_tidscan", "on");
 	pin("jit", "off");
 	StartTransactionCommand();
+	pin("role", "none");
 	pin("client_encoding", GetDatabaseEncodingName());
 	CommitTransactionCommand();
 
@@ -235,8 +236,7 @@ transaction_lock_key(int64 key, bool wait)
 	return LockAcquire(&tag, ExclusiveLock, false, !wait) != LOCKACQUIRE_NOT_AVAIL;
 }
 
-/* A connection that lasts until process_disconnect(), and is not among process_sources().
- */
+/* It lasts until process_disconnect(), but is not among process_sources(). */
 Source *
 process_connect_aside(Oid server, bool replication)
 {

@@ -23,6 +23,8 @@
  */
 #define SOURCE_LOCK_TIMEOUT_MS 2000
 
+#define MOST_EXTRA_PATIENCE 4
+
 /* This worker's session on the table's server, under the job's snapshot. */
 Source *
 worker_source(const JobTable *table)
@@ -154,9 +156,18 @@ run_read(const Job *job, JobTable *table, Task *task)
 	{
 		if (limit >= 0)
 			limit = reserve_quota(table, task, &range, limit);
+
+		/*
+		 * A wrapper that waits for a slow query looks just like one on a dead link.  A
+		 * new try cures the second, and only more time the first.
+		 */
+		if (table->transport == TRANSPORT_FDW)
+			me->extra_patience = Min(task->failures, MOST_EXTRA_PATIENCE);
 		me->can_yield = true;
 		read_batch(job, table, task, &range, limit);
 		me->can_yield = false;
+		progress_beat();
+		me->extra_patience = 0;
 	}
 	task->epoch = job->epoch;
 }

@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "catalog/stream.h"
 #include "compat.h"
 #include "settings.h"
 #include "util/fault.h"
@@ -27,6 +28,12 @@
 
 Shared *shared;
 const char *const role_names[] = {"", "clerk", "leader", "worker"};
+
+typedef struct JobToStart
+{
+	Job job; /* what its pointers point to does not last */
+	Oid slot_server;
+} JobToStart;
 
 /* What this backend's transaction does when it ends. */
 static List *jobs_to_start;
@@ -68,6 +75,30 @@ attach_shared_memory(void)
 		ConditionVariableInit(&shared->job_changed);
 	}
 	LWLockRelease(AddinShmemInitLock);
+}
+
+List *
+shared_copy_entries(Oid database)
+{
+	List *copies = NIL;
+
+	LWLockAcquire(shared->lock, LW_SHARED);
+	foreach_entry (entry)
+		if (entry->database == database)
+			copies = lappend(copies,
+							 memcpy(palloc(sizeof(JobEntry)), entry, sizeof(JobEntry)));
+	LWLockRelease(shared->lock);
+	return copies;
+}
+
+/* For a job of this database; NULL if it has none. */
+JobEntry *
+shared_find_entry(int64 job_id)
+{
+	foreach_entry (entry)
+		if (entry->database == MyDatabaseId && entry->job_id == job_id)
+			return entry;
+	return NULL;
 }
 
 /* With ROLE_NONE, of any role.  Those that are leaving or will not die do not count. */
@@ -154,6 +185,9 @@ shared_release_process(Process *process, bool ended_well)
 		entry->next_worker_at =
 			TimestampTzPlusMilliseconds(now, fault_delay_ms(entry->worker_failures++));
 
+	if (entry != NULL && !ended_well)
+		entry->left_sessions = true;
+
 	/* The clerk finds out if it could not connect, as when its role was dropped. */
 	if (!ended_well)
 		shared_request_visit(process->database, TimestampTzPlusMilliseconds(
@@ -204,10 +238,16 @@ shared_post_notice(Oid database, int64 job_id, const char *kind, const char *mes
 	shared_wake_supervisor();
 }
 
-/* They are still mailed. */
+/* No clerk will ever see to its jobs.  Their notices are still mailed. */
 void
-shared_forget_notices(Oid database)
+shared_forget_database(Oid database)
 {
+	foreach_entry (entry)
+		if (entry->database == database)
+		{
+			entry->slot_server = InvalidOid;
+			entry->left_sessions = false;
+		}
 	for (Notice *notice = shared->notices; notice < shared->notices + MAX_NOTICES;
 		 notice++)
 		if (notice->database == database)
@@ -241,16 +281,17 @@ shared_capacity(void)
 static JobEntry *
 enter_job(const Job *job)
 {
-	JobEntry *free = NULL;
+	JobEntry *found = shared_find_entry(job->id);
 
+	if (found != NULL)
+		return found;
 	foreach_entry (entry)
-		if (entry->database == MyDatabaseId && entry->job_id == job->id)
+		if (!OidIsValid(entry->database))
+		{
+			*entry = (JobEntry){MyDatabaseId, job->id, job->owner, ++shared->counter};
 			return entry;
-		else if (free == NULL && !OidIsValid(entry->database))
-			free = entry;
-	if (free != NULL)
-		*free = (JobEntry){MyDatabaseId, job->id, job->owner, ++shared->counter};
-	return free;
+		}
+	return NULL;
 }
 
 /* Ask for a leader; false if that has to wait until other jobs have finished. */
@@ -269,6 +310,18 @@ registry_add_job(const Job *job)
 	shared_wake_supervisor();
 	LWLockRelease(shared->lock);
 	return entry != NULL;
+}
+
+/* The job has a slot on that server, or is going to; with InvalidOid, it has none. */
+void
+registry_note_slot(const Job *job, Oid server)
+{
+	JobEntry *entry;
+
+	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	if ((entry = enter_job(job)) != NULL)
+		entry->slot_server = server;
+	LWLockRelease(shared->lock);
 }
 
 void
@@ -306,8 +359,12 @@ end_transaction(XactEvent event, void *argument)
 	}
 	LWLockRelease(shared->lock);
 
-	foreach_ptr (Job, job, event == XACT_EVENT_COMMIT ? jobs_to_start : NIL)
-		visit_wanted |= !registry_add_job(job);
+	foreach_ptr (JobToStart, start, event == XACT_EVENT_COMMIT ? jobs_to_start : NIL)
+	{
+		/* Should a savepoint have undone the job, the clerk takes the note back. */
+		registry_note_slot(&start->job, start->slot_server);
+		visit_wanted |= !registry_add_job(&start->job) || OidIsValid(start->slot_server);
+	}
 	if (visit_wanted)
 		registry_request_visit(0);
 	ConditionVariableBroadcast(&shared->job_changed);
@@ -319,9 +376,12 @@ end_transaction(XactEvent event, void *argument)
 void
 registry_start_at_commit(const Job *job)
 {
+	Stream *stream = stream_get(job->id);
 	MemoryContext old = MemoryContextSwitchTo(TopTransactionContext);
+	JobToStart *start = palloc(sizeof(JobToStart));
 
-	jobs_to_start = lappend(jobs_to_start, memcpy(palloc(sizeof(Job)), job, sizeof(Job)));
+	*start = (JobToStart){*job, stream ? stream->server : InvalidOid};
+	jobs_to_start = lappend(jobs_to_start, start);
 	MemoryContextSwitchTo(old);
 }
 

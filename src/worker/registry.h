@@ -12,6 +12,7 @@ extern bool registry_is_available(void);
 extern int registry_free_workers(void);
 
 extern bool registry_add_job(const Job *job);
+extern void registry_note_slot(const Job *job, Oid server);
 extern void registry_start_at_commit(const Job *job);
 extern void registry_hold_job(const Job *job);
 extern void registry_request_visit(long delay_ms);

@@ -9,6 +9,7 @@
 #define BULKLOAD_SHARED_H
 
 #include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 #include "storage/condition_variable.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
@@ -51,7 +52,7 @@ typedef struct BatchQueue
 
 #define queued_batch(queue, number) (&(queue)->ring[(number) % MAX_QUEUED_BATCHES])
 
-/* A job that may have work to do. */
+/* A job that may have work to do, or something on its sources. */
 typedef struct JobEntry
 {
 	Oid database; /* invalid if the entry is free */
@@ -59,7 +60,9 @@ typedef struct JobEntry
 	Oid owner;
 	uint64 arrival;
 	bool needs_leader;
-	int holds; /* transactions that keep its processes stopped */
+	int holds;			/* transactions that keep its processes stopped */
+	Oid slot_server;	/* where it follows from, if it does; see drop_guard.c */
+	bool left_sessions; /* a process has ended badly, perhaps behind a silent link */
 
 	/* back-off after a process has ended badly */
 	int leader_failures;
@@ -93,7 +96,8 @@ typedef struct Process
 	Latch *latch;
 	bool is_leaving;
 	bool is_applier;
-	bool can_yield; /* it is reading a batch, which it can begin again */
+	bool can_yield;		/* it is reading a batch, which it can begin again */
+	int extra_patience; /* how often heartbeat_timeout is doubled for it */
 	Progress progress;
 
 	/* kept by the supervisor */
@@ -130,6 +134,7 @@ typedef struct Shared
 	ConditionVariable job_changed;
 	uint64 counter;
 	bool visit_all;
+	bool is_surveyed; /* the clerk has been to every database */
 	JobEntry entries[MAX_ENTRIES];
 	Visit visits[MAX_VISITS];
 	Notice notices[MAX_NOTICES];
@@ -146,6 +151,8 @@ extern const char *const role_names[];
 	for (JobEntry *entry = shared->entries; entry < shared->entries + MAX_ENTRIES;       \
 		 entry++)
 
+extern List *shared_copy_entries(Oid database);
+
 /* These need the lock. */
 extern int shared_count_processes(const JobEntry *entry, Role role);
 extern bool shared_has_worker(int pid);
@@ -156,7 +163,8 @@ extern void shared_wake_supervisor(void);
 extern void shared_request_visit(Oid database, TimestampTz due);
 extern void shared_post_notice(Oid database, int64 job_id, const char *kind,
 							   const char *message, const char *detail, bool to_record);
-extern void shared_forget_notices(Oid database);
+extern JobEntry *shared_find_entry(int64 job_id);
+extern void shared_forget_database(Oid database);
 extern int shared_capacity(void);
 
 #endif

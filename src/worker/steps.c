@@ -25,8 +25,7 @@
 #include "target/work_table.h"
 #include "worker/tasks.h"
 
-/* A leaf that is filled row by row keeps up its own; twins serve only to find bad rows.
- */
+/* A leaf that is filled row by row keeps up its own; twins only find its bad rows. */
 List *
 steps_indexes_to_build(const Job *job, const JobTable *table, Oid leaf)
 {

@@ -8,12 +8,9 @@
  */
 #include "postgres.h"
 
-#include <signal.h>
-
 #include "access/heapam.h"
 #include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/objectaccess.h"
 #include "pgstat.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
@@ -31,8 +28,6 @@
 #define CLOSED_RETRY_MS 5000
 
 PGDLLEXPORT void bulkload_supervisor_main(Datum argument);
-
-static object_access_hook_type next_object_access_hook;
 
 /* The databases that the clerk has yet to look at for the first time. */
 static List *unvisited;
@@ -84,8 +79,7 @@ find_database(Oid oid)
 	return NULL;
 }
 
-/* It is gone or takes no connections.  Should it take them again, the clerk goes there.
- */
+/* It is gone, or takes no connections.  The clerk goes there once it does. */
 static void
 put_database_aside(Oid database, Form_pg_database form, TimestampTz now)
 {
@@ -93,7 +87,7 @@ put_database_aside(Oid database, Form_pg_database form, TimestampTz now)
 		if (entry->database == database)
 			entry->needs_leader = false;
 	if (form == NULL || form->datistemplate)
-		shared_forget_notices(database);
+		shared_forget_database(database);
 	else
 		shared_request_visit(database, TimestampTzPlusMilliseconds(now, CLOSED_RETRY_MS));
 }
@@ -104,7 +98,7 @@ next_visit(TimestampTz now, TimestampTz *wake_at)
 {
 	Visit *next = NULL;
 
-	if (shared_count_processes(NULL, ROLE_NONE) > 0)
+	if (shared_count_processes(NULL, ROLE_CLERK) > 0)
 		return InvalidOid;
 	for (Visit *visit = shared->visits; visit < shared->visits + MAX_VISITS; visit++)
 		if (OidIsValid(visit->database) && (next == NULL || visit->due < next->due))
@@ -208,6 +202,8 @@ supervise(void)
 	clerk_waits = send_clerk(now, &wake_at);
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
+	if (unvisited == NIL && shared_count_processes(NULL, ROLE_CLERK) == 0)
+		shared->is_surveyed = true;
 	launcher_schedule(now, clerk_waits, &wake_at);
 	LWLockRelease(shared->lock);
 
@@ -267,28 +263,9 @@ bulkload_supervisor_main(Datum argument)
 }
 
 /*
- * A connected worker would block DROP DATABASE.  This is called once the caller's
- * right to drop it is known, and while it is locked against new connections.
- * Should the drop fail after all, the jobs resume.
+ * On a standby, the supervisor starts at promotion.  In the servers that pg_upgrade runs
+ * there is none, as a job would change the tables after they were dumped.
  */
-static void
-make_way_for_drop(ObjectAccessType access, Oid catalog, Oid object, int sub_id,
-				  void *argument)
-{
-	if (next_object_access_hook)
-		next_object_access_hook(access, catalog, object, sub_id, argument);
-	if (access != OAT_DROP || catalog != DatabaseRelationId || object == MyDatabaseId)
-		return;
-
-	LWLockAcquire(shared->lock, LW_SHARED);
-	foreach_process (process)
-		if (process->role != ROLE_NONE && process->database == object &&
-			process->pid != 0)
-			kill(process->pid, SIGTERM);
-	LWLockRelease(shared->lock);
-}
-
-/* On a standby, the supervisor starts at promotion. */
 void
 supervisor_install(void)
 {
@@ -301,7 +278,8 @@ supervisor_install(void)
 								   .bgw_library_name = "bulkload",
 								   .bgw_function_name = "bulkload_supervisor_main"};
 
+	if (IsBinaryUpgrade)
+		return;
 	RegisterBackgroundWorker(&supervisor);
-	next_object_access_hook = object_access_hook;
-	object_access_hook = make_way_for_drop;
+	drop_guard_install();
 }

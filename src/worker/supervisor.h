@@ -17,6 +17,9 @@ typedef struct Assignment
 /* supervisor.c */
 extern void supervisor_install(void);
 
+/* drop_guard.c */
+extern void drop_guard_install(void);
+
 /* launcher.c; all but the first need the lock */
 extern void launcher_begin(void);
 extern void launcher_reap(void);

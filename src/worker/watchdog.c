@@ -44,15 +44,15 @@ static void
 check_heartbeat(Process *process, TimestampTz now)
 {
 	uint32 beats = pg_atomic_read_u32(&process->progress.beats);
+	int64 timeout_ms = (int64) settings.heartbeat_timeout << process->extra_patience;
 
 	if (beats != process->seen_beats)
 	{
 		process->seen_beats = beats;
 		process->heartbeat_at = now;
 	}
-	if (settings.heartbeat_timeout == 0 ||
-		!TimestampDifferenceExceeds(process->heartbeat_at, now,
-									settings.heartbeat_timeout))
+	if (timeout_ms == 0 ||
+		now < TimestampTzPlusMilliseconds(process->heartbeat_at, timeout_ms))
 		return;
 
 	raise_alert(
@@ -83,6 +83,8 @@ check_death(Process *process, TimestampTz now)
 				 process->pid),
 		"The job goes on as far as that process's locks allow.  Find what it is waiting "
 		"for, and end that.  Do not use kill -9, which restarts the server.");
+	if (process->entry != NULL)
+		process->entry->left_sessions = true;
 	if (process->role == ROLE_LEADER)
 		process->entry->needs_leader = true;
 	shared_wake_processes(process->entry, ROLE_LEADER);

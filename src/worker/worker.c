@@ -69,7 +69,6 @@ claim_task(void)
 		ForceSyncCommit();
 	is_first &= task == NULL;
 
-	/* The leader takes back any running task that no worker shows as its own. */
 	progress_task(task ? task->id : 0);
 	transaction_commit();
 	return task;
@@ -181,13 +180,14 @@ bulkload_worker_main(Datum argument)
 
 	process_begin();
 
-	/*
-	 * A checkpoint that a crash takes back goes together with its rows, unless
-	 * those are on the nodes of Citus.  The
-	 * leader's commits, which users act on, wait for all that came before.
-	 */
 	me->is_applier = me->entry->queue.dispatcher_pid != 0;
 	transaction_begin();
+
+	/*
+	 * A checkpoint that a crash takes back goes together with its rows, unless those are
+	 * on the nodes of Citus.  The leader's commits, which users act on, wait for all that
+	 * came before.
+	 */
 	if (!me->is_applier && !citus_serves_job(my_job_id()))
 		SetConfigOption("synchronous_commit", "off", PGC_USERSET, PGC_S_OVERRIDE);
 	if ((job = job_get(my_job_id())) == NULL)
