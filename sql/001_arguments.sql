@@ -19,6 +19,9 @@ CALL load($$'legacy.t', max_rows => -1$$);
 CALL load($$'legacy.t', max_errors => -1$$);
 CALL load($$'legacy.t', max_rate => 'quick'$$);
 CALL load($$'legacy.t', max_rate => '-1MB'$$);
+CALL load($$'legacy.t', max_rate => '1 / sec'$$);
+CALL load($$'legacy.t', snapshot => ''$$);
+CALL load($$'legacy.t', filter => '*'$$);
 CALL load($$'legacy.t', split_columns => '{}'$$);
 CALL load($$'legacy.t', split_columns => '{id,NULL}'$$);
 

@@ -50,17 +50,24 @@ CALL plan($$''$$);
 CALL plan($$'a.b.c'$$);
 CALL plan($$'legacy."orders'$$);
 CALL plan($$'legacy.(orders'$$);
+CALL plan($$'{legacy.orders}'$$);
+CALL plan($$'legacy.order%'$$);
+CALL plan($$'legacy'$$);
+CALL plan($$'orders'$$);
 
 -- exclude
 CALL plan($$'legacy.*', exclude => 'legacy.*r*, twi*'$$);
 CALL plan($$'legacy.order*', exclude => '*'$$);
 CALL plan($$'legacy.order*', exclude => 'order_lines'$$);
-CALL plan($$'legacy.orders', exclude => 'ordres, tmp_*'$$);
+CALL plan($$'legacy.orders', exclude => 'order_lines, tmp_*'$$);
+CALL plan($$'legacy.order*', exclude => 'ordres'$$);
+CALL plan($$'legacy.order*', exclude => 'public.orders'$$);
 
 -- target and target_schema
 CALL plan($$'legacy.orders', target => 'Sales.Archive'$$);
 CALL plan($$'legacy.orders', target => '"Old Orders"', target_schema => 'attic'$$);
 CALL plan($$'legacy.order*', target_schema => '"My Copy"'$$);
+CALL plan($$'legacy.orders', target => '"".orders'$$);
 CREATE SCHEMA "Stage";
 CREATE TABLE "Stage"."ORDERS" (id int);
 CALL plan($$'legacy.orders', target_schema => 'stage'$$);
@@ -73,6 +80,8 @@ CALL plan($$'legacy.twi*'$$);
 -- per_table
 CALL plan($$'legacy.order*', per_table => '{"legacy.*": {"target_schema": "a"}, "orders": {"target": "b.o"}}'$$);
 CALL plan($$'legacy.order*', per_table => '{"legacy.*": {"target": "same"}}'$$);
+CALL plan($$'legacy.order*', per_table => '{"orders": {" Target ": "by_name"}, "legacy.*rs": {"target": "one"},
+                                            "order*": {"target": "both"}}'$$);
 CALL plan($$'legacy.orders', per_table => '[]'$$);
 CALL plan($$'legacy.orders', per_table => '{"orders": 1}'$$);
 CALL plan($$'legacy.orders', per_table => '{"order_lines": {}}'$$);

@@ -212,13 +212,17 @@ mapping_check_remote(const Mapping *mapping)
 AttrNumber
 mapping_find_column(Relation rel, const char *typed, const char *argument)
 {
-	int found = names_match_typed(mapping_column_names(rel), typed);
+	List *names = mapping_column_names(rel);
+	int found = names_match_typed(names, typed);
 
 	if (found < 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
 				errmsg("column \"%s\" in \"%s\" does not exist in %s", typed, argument,
 					   relation_label(RelationGetRelid(rel))),
-				errhint("Give each column as an element of its own, as in '{a,b}'."));
+				strchr(typed, ',') ?
+					errhint("Give each column as an element of its own, as in '{a,b}'.") :
+					errhint("Its columns are: %s.",
+							names_sample(list_difference_ptr(names, list_make1(NULL)))));
 	return (AttrNumber) (found + 1);
 }
 

@@ -65,13 +65,17 @@ parse_raw(const char *text)
 	RawStmt *raw = linitial(raw_parser(text, RAW_PARSE_PLPGSQL_EXPR));
 	SelectStmt *select = castNode(SelectStmt, raw->stmt);
 	SelectStmt *bare = makeNode(SelectStmt);
+	ResTarget *item;
 
-	/* That grammar takes the other clauses of a SELECT too. */
+	/* That grammar takes the other clauses of a SELECT too, and an alias or a star. */
 	bare->targetList = select->targetList;
-	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-		linitial_node(ResTarget, select->targetList)->name != NULL)
+	if (list_length(select->targetList) != 1 || !equal(select, bare))
 		return NULL;
-	return linitial_node(ResTarget, select->targetList)->val;
+	item = linitial_node(ResTarget, select->targetList);
+	if (item->name != NULL || (IsA(item->val, ColumnRef) &&
+							   IsA(linitial(((ColumnRef *) item->val)->fields), A_Star)))
+		return NULL;
+	return item->val;
 }
 
 static Node *

@@ -21,7 +21,7 @@
 #include "util/json.h"
 #include "util/names.h"
 
-/* A worker is worth starting for this much, and a table costs about as much as that. */
+/* A worker is worth starting for this much, and a table or partition costs about that. */
 #define BYTES_PER_WORKER (INT64CONST(8) * 1024 * 1024)
 #define BYTES_PER_TABLE (INT64CONST(1) * 1024 * 1024)
 
@@ -58,6 +58,7 @@ describe_server(const Job *job, const List *tables, Oid server)
 static void
 describe_sources(const Job *job, const List *tables)
 {
+	const char *snapshot = json_text(job->arguments, "snapshot");
 	List *servers = NIL;
 	bool through_wrapper = false;
 
@@ -67,8 +68,13 @@ describe_sources(const Job *job, const List *tables)
 		else
 			through_wrapper = true;
 
-	if (json_get(job->arguments, "snapshot") != NULL &&
-		(through_wrapper || list_length(servers) > 1))
+	if (snapshot != NULL &&
+		(snapshot[0] == '\0' || snapshot[strspn(snapshot, "0123456789ABCDEF-")] != '\0'))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid value \"%s\" for \"snapshot\"", snapshot),
+			errhint("Give just what pg_export_snapshot() has returned on the source."));
+	if (snapshot != NULL && (through_wrapper || list_length(servers) > 1))
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("\"snapshot\" needs all sources to be on one postgres_fdw server"),
@@ -282,7 +288,9 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 		table = requested->table;
 		insert_table(&table);
 		plan_table(job, &table, requested->origin, requested->remote);
-		effort += table.bytes + BYTES_PER_TABLE;
+		effort += table.bytes +
+				  BYTES_PER_TABLE *
+					  (requested->remote ? list_length(requested->remote->relations) : 1);
 
 		/* Of a view or a wrapper's table with given boundaries, the size is unknown. */
 		if (json_get(table.options, "boundaries") != NULL)

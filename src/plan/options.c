@@ -50,8 +50,8 @@ option_is_per_table(const char *name)
 char *
 option_word(const char *value)
 {
-	char *word =
-		TextDatumGetCString(DirectFunctionCall1(btrim1, CStringGetTextDatum(value)));
+	char *word = TextDatumGetCString(DirectFunctionCall2(
+		btrim, CStringGetTextDatum(value), CStringGetTextDatum(BLANKS)));
 
 	return downcase_identifier(word, (int) strlen(word), false, false);
 }
@@ -71,6 +71,13 @@ option_choice(const char *name, const char *const *choices, const char *value)
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("unknown %s \"%s\"", name, value),
 			errhint("Choose from: %s.", names_join(known, ", ")));
+}
+
+/* The argument that a key in an entry of "per_table" means. */
+const char *
+option_per_table_name(const char *typed)
+{
+	return per_table_names[option_choice("table-level argument", per_table_names, typed)];
 }
 
 int64
@@ -130,11 +137,15 @@ int64
 option_rate(const char *value)
 {
 	ErrorContextCallback callback = {error_context_stack, explain_rate, pstrdup(value)};
-	Datum size = CStringGetTextDatum(names_replace(option_word(value), "/s", ""));
+	char *size = option_word(value);
+	char *slash = strchr(size, '/');
+	const char *per = slash ? option_word(slash + 1) : "";
 	int64 rate;
 
+	if (strcmp(per, "s") == 0 || strcmp(per, "sec") == 0 || strcmp(per, "second") == 0)
+		*slash = '\0';
 	error_context_stack = &callback;
-	rate = DatumGetInt64(DirectFunctionCall1(pg_size_bytes, size));
+	rate = DatumGetInt64(DirectFunctionCall1(pg_size_bytes, CStringGetTextDatum(size)));
 	error_context_stack = callback.previous;
 	if (rate != 0 && rate < 1024)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -153,7 +164,7 @@ array_elements(Jsonb *options, const char *name)
 
 	if (value == NULL)
 		return NIL;
-	if (value->type == jbvString && json_scalar_text(value)[0] == '{')
+	if (value->type == jbvString && option_word(json_scalar_text(value))[0] == '{')
 		array = json_from_datum(
 			OidInputFunctionCall(F_ARRAY_IN, json_scalar_text(value), TEXTOID, -1),
 			TEXTARRAYOID);

@@ -11,6 +11,8 @@
 #define MAX_SEGMENTS 100000
 #define MAX_WORKERS 1024
 
+#define BLANKS " \t\r\n"
+
 /* What is not given is NULL, NIL or -1. */
 typedef struct Options
 {
@@ -34,6 +36,7 @@ typedef struct Options
 } Options;
 
 extern bool option_is_per_table(const char *name);
+extern const char *option_per_table_name(const char *typed);
 extern int option_choice(const char *name, const char *const *choices, const char *value);
 extern int64 option_number(Jsonb *arguments, const char *name, int64 least, int64 most);
 extern int64 option_in_range(const char *name, int64 value, int64 least, int64 most);

@@ -16,7 +16,9 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
+#include "plan/options.h"
 #include "plan/pattern.h"
+#include "util/names.h"
 #include "util/sql.h"
 
 typedef struct Part
@@ -93,13 +95,13 @@ parse_pattern(const char **cursor, const char *whole)
 		else if (!scanner_isspace(*at))
 			add_literal(part, (char) pg_ascii_tolower(*at));
 		else if (part->regex.len > 0 && at[1] != '\0' &&
-				 strchr(",. \t\r\n", at[1]) == NULL)
+				 strchr(",." BLANKS, at[1]) == NULL)
 			add_literal(part, *at);
 	}
 
 	if (quoted)
 		report_bad_pattern(whole, "A double quote is not closed.");
-	*cursor += strspn(*cursor, " \t\r\n");
+	*cursor += strspn(*cursor, BLANKS);
 	pattern->text = pnstrdup(*cursor, at - *cursor);
 	*cursor = at;
 	return pattern;
@@ -127,6 +129,8 @@ parse_patterns(const char *text)
 {
 	List *patterns = NIL;
 
+	if (text[strspn(text, BLANKS)] == '{')
+		report_bad_pattern(text, "It is a list, not an array, so it takes no braces.");
 	for (const char *cursor = text;; cursor++)
 	{
 		Pattern *pattern = parse_pattern(&cursor, text);
@@ -207,25 +211,42 @@ all_foreign_tables(void)
 	return matches;
 }
 
+/* What the user may have meant by a pattern that matches nothing. */
+static char *
+suggestion(const Pattern *pattern, const List *candidates)
+{
+	const Part *last = &pattern->parts[pattern->part_count - 1];
+	List *names = NIL;
+
+	if (strchr(last->literal.data, '%') != NULL)
+		return "The wildcards are * and ?.";
+	foreach_ptr (Match, match, candidates)
+		if (!pattern->has_wildcards && part_matches(pattern, last, match->name, true))
+			names =
+				lappend(names, quote_qualified_identifier(match->schema, match->name));
+		else if ((last->regex.len == 0 || pattern->part_count == 1) &&
+				 part_matches(pattern, &pattern->parts[0], match->schema, true))
+			return psprintf("For all of a schema, write %s.*.",
+							quote_identifier(match->schema));
+	if (names != NIL)
+		return psprintf("Perhaps you meant %s.", names_sample(names));
+	return "List the foreign tables with \\det *.*, or make them with IMPORT FOREIGN SCHEMA.";
+}
+
 static void
-report_no_match(const Pattern *pattern)
+report_no_match(const Pattern *pattern, const List *candidates)
 {
 	const char *schema = pattern->part_count == 2 ? pattern->parts[0].literal.data : NULL;
 	RangeVar *name =
 		makeRangeVar(unconstify(char *, schema),
 					 pattern->parts[pattern->part_count - 1].literal.data, -1);
+	bool exists =
+		!pattern->has_wildcards && OidIsValid(RangeVarGetRelid(name, NoLock, true));
 
-	if (!pattern->has_wildcards && OidIsValid(RangeVarGetRelid(name, NoLock, true)))
-		ereport(
-			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("\"%s\" is not a foreign table", pattern->text),
-			errhint("A source is a foreign table; IMPORT FOREIGN SCHEMA makes them."));
-	ereport(
-		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-		errmsg("no foreign table matches \"%s\"", pattern->text),
-		errhint(
-			"List the foreign tables with \\det *.*, or make them with IMPORT FOREIGN "
-			"SCHEMA."));
+	ereport(ERROR, errcode(exists ? ERRCODE_WRONG_OBJECT_TYPE : ERRCODE_UNDEFINED_TABLE),
+			exists ? errmsg("\"%s\" is not a foreign table", pattern->text) :
+					 errmsg("no foreign table matches \"%s\"", pattern->text),
+			errhint("%s", suggestion(pattern, candidates)));
 }
 
 static int
@@ -262,12 +283,24 @@ pattern_find_sources(const char *text)
 		List *selected = select_leniently(pattern, candidates, true);
 
 		if (selected == NIL)
-			report_no_match(pattern);
+			report_no_match(pattern, candidates);
 		foreach_ptr (Match, match, selected)
 			match->by_name |= !pattern->has_wildcards;
 		found = list_concat(found, selected);
 	}
 	return sorted_once_each(found);
+}
+
+/* Refuse a plain name that no foreign table has, as it is most likely misspelt. */
+void
+pattern_check_names(const char *text)
+{
+	List *candidates = all_foreign_tables();
+
+	foreach_ptr (Pattern, pattern, parse_patterns(text))
+		if (!pattern->has_wildcards &&
+			select_leniently(pattern, candidates, false) == NIL)
+			report_no_match(pattern, candidates);
 }
 
 /* The matches that "text" names, in any schema; *unmatched gets its idle patterns. */

@@ -16,6 +16,7 @@ typedef struct Match
 } Match;
 
 extern List *pattern_find_sources(const char *text);
+extern void pattern_check_names(const char *text);
 extern List *pattern_select(const List *matches, const char *text, List **unmatched);
 
 #endif

@@ -40,6 +40,14 @@ typedef struct Resolver
 	List *schemas;
 } Resolver;
 
+/* An entry of "per_table". */
+typedef struct Entry
+{
+	const char *pattern;
+	List *matches;
+	Jsonb *options;
+} Entry;
+
 static Namesakes *
 find_namesakes(HTAB *table, Oid schema, const char *name)
 {
@@ -100,7 +108,8 @@ parse_name(const char *text, const char *argument, int most_parts)
 	List *parts;
 
 	if (!SplitIdentifierString(pstrdup(text), '.', &parts) || parts == NIL ||
-		list_length(parts) > most_parts || *(char *) llast(parts) == '\0')
+		list_length(parts) > most_parts || *(char *) linitial(parts) == '\0' ||
+		*(char *) llast(parts) == '\0')
 		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
 				errmsg("invalid name \"%s\" for \"%s\"", text, argument),
 				errhint("Give one name, in double quotes if it has blanks or dots."));
@@ -183,57 +192,76 @@ settle_loose_matches(const List *tables)
 	}
 }
 
-static Jsonb *
-per_table_entry(Jsonb *per_table, const char *pattern)
+static Entry *
+read_entry(Jsonb *per_table, const char *pattern, const List *matches)
 {
-	Jsonb *entry = json_child(per_table, pattern);
+	Jsonb *given = json_child(per_table, pattern);
+	Entry *entry = palloc0(sizeof(Entry));
+	List *unmatched;
 
-	if (entry == NULL || !JB_ROOT_IS_OBJECT(entry))
+	if (given == NULL || !JB_ROOT_IS_OBJECT(given))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("the entry for \"%s\" in \"per_table\" is not an object", pattern),
 				errhint("Write it as '{\"legacy.orders\": {\"split\": \"key\"}}'."));
-	foreach_ptr (char, name, json_keys(entry))
-		if (!option_is_per_table(name))
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("\"%s\" cannot be set in \"per_table\"", name),
-					errhint("Only the table-level arguments of bulkload_start() can."));
+	foreach_ptr (char, name, json_keys(given))
+	{
+		Jsonb *value = json_child(given, name);
+
+		entry->options = json_with_json(entry->options, option_per_table_name(name),
+										value ? value : json_parse("null"));
+	}
+
+	entry->pattern = pattern;
+	entry->matches = pattern_select(matches, pattern, &unmatched);
+	if (unmatched != NIL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("\"%s\" in \"per_table\" matches no source of this job",
+					   (char *) linitial(unmatched)),
+				errhint("Its keys are names or patterns of foreign tables."));
 	return entry;
 }
 
-/* An entry that names one table goes over any that has it among several. */
+/* Later entries prevail: those with fewer tables, and then names over patterns. */
+static int
+wider_first(const ListCell *left, const ListCell *right)
+{
+	const Entry *a = lfirst(left);
+	const Entry *b = lfirst(right);
+	int order = list_length(b->matches) - list_length(a->matches);
+
+	if (order == 0)
+		order = (strpbrk(b->pattern, "*?") != NULL) - (strpbrk(a->pattern, "*?") != NULL);
+	return order != 0 ? order : strcmp(a->pattern, b->pattern);
+}
+
+/* "tables" has a Requested for each of the matches. */
 static void
 apply_per_table(const List *matches, const List *tables, Jsonb *per_table)
 {
+	List *entries = NIL;
+
 	if (per_table != NULL && !JB_ROOT_IS_OBJECT(per_table))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("\"per_table\" is not an object"),
 				errhint("Write it as '{\"legacy.orders\": {\"split\": \"key\"}}'."));
+	foreach_ptr (char, pattern, json_keys(per_table))
+		entries = lappend(entries, read_entry(per_table, pattern, matches));
+	list_sort(entries, wider_first);
 
-	for (int singles = 0; singles < 2; singles++)
-		foreach_ptr (char, pattern, json_keys(per_table))
+	foreach_ptr (Entry, entry, entries)
+	{
+		int position = 0;
+
+		foreach_ptr (Match, match, entry->matches)
 		{
-			Jsonb *entry = per_table_entry(per_table, pattern);
-			List *unmatched;
-			List *selected = pattern_select(matches, pattern, &unmatched);
-			int position = 0;
+			JobTable *table;
 
-			if (unmatched != NIL)
-				ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-						errmsg("\"%s\" in \"per_table\" matches no source of this job",
-							   (char *) linitial(unmatched)),
-						errhint("Its keys are names or patterns of foreign tables."));
-			if ((list_length(selected) == 1) != singles)
-				continue;
-			foreach_ptr (Match, match, selected)
-			{
-				JobTable *table;
-
-				while (list_nth(matches, position) != match)
-					position++;
-				table = &((Requested *) list_nth(tables, position))->table;
-				table->options = json_merge(table->options, entry);
-			}
+			while (list_nth(matches, position) != match)
+				position++;
+			table = &((Requested *) list_nth(tables, position))->table;
+			table->options = json_merge(table->options, entry->options);
 		}
+	}
 }
 
 static List *
@@ -241,8 +269,9 @@ apply_exclude(Request *request, List *matches, const char *exclude)
 {
 	List *unmatched;
 
-	if (exclude == NULL || exclude[strspn(exclude, " ")] == '\0')
+	if (exclude == NULL || exclude[strspn(exclude, BLANKS)] == '\0')
 		return matches;
+	pattern_check_names(exclude);
 	foreach_ptr (Match, match, pattern_select(matches, exclude, &unmatched))
 	{
 		request->excluded = lappend_oid(request->excluded, match->relid);

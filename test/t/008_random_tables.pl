@@ -14,6 +14,9 @@ my $table_count = $ENV{TABLES} // 25;
 srand $seed;
 note "SEED=$seed";
 
+my $target = start_target(conf => "bulkload.trusted_servers = old\nbulkload.checkpoint_size = 64kB");
+my $method = (toast_methods($target))[-1];
+
 sub pick { my (@choices) = @_; return $choices[ rand @choices ] }
 
 # For each type, SQL for a random value, and then its extremes.
@@ -110,7 +113,7 @@ sub create_table
 
 	for my $column (grep { $_->{type} =~ /^(text|bytea|jsonb)$|\]$/ && rand() < 0.4 } @columns)
 	{
-		$sql .= "ALTER TABLE $table ALTER $column->{name} SET " . pick('STORAGE EXTERNAL', 'STORAGE MAIN', 'COMPRESSION lz4') . ';';
+		$sql .= "ALTER TABLE $table ALTER $column->{name} SET " . pick('STORAGE EXTERNAL', 'STORAGE MAIN', "COMPRESSION $method") . ';';
 	}
 	return ($sql, join '', map { "ALTER TABLE $table DROP $_;" } @doomed);
 }
@@ -136,7 +139,7 @@ for my $table (@tables)
 }
 
 my $pair = Bulkload::Pair->new(
-	start_source(), start_target(conf => "bulkload.trusted_servers = old\nbulkload.checkpoint_size = 64kB"),
+	start_source(), $target,
 	native => 1,
 	schema => $schema,
 	source_sql => $data,

@@ -110,7 +110,8 @@ my $methods = 'SELECT DISTINCT pg_column_compression(body) FROM documents';
 cmp_ok(load_natively('documents'), '<', 100_000, 'TOAST values travel compressed');
 is($pair->on_target($methods), 'pglz', 'and are stored so');
 $pair->same_rows_ok('documents');
-for my $change ([ 'COMPRESSION lz4', 'lz4' ], [ 'STORAGE EXTERNAL', '' ])
+my $method = (toast_methods($target))[-1];
+for my $change ([ "COMPRESSION $method", $method ], [ 'STORAGE EXTERNAL', '' ])
 {
 	$pair->on_target("ALTER TABLE documents ALTER body SET $change->[0]");
 	load_natively('documents');
