@@ -1,4 +1,5 @@
-# Random boundaries over random data cover each row exactly once. SEED chooses both.
+# Random boundaries over random data cover each row exactly once, and so do the ranges of
+# each transport. SEED chooses both.
 
 use strict;
 use warnings FATAL => 'all';
@@ -15,7 +16,8 @@ note "SEED=$seed";
 srand $seed;
 
 my $pair = Bulkload::Pair->new(
-	start_source(), start_target(conf => 'bulkload.checkpoint_size = 64kB'),
+	start_source(), start_target(conf => "bulkload.checkpoint_size = 64kB\nbulkload.trusted_servers = old"),
+	native => 1,
 	schema => <<~'SQL');
 		CREATE EXTENSION citext;
 		CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy', 'Ecstatic');
@@ -102,13 +104,19 @@ for my $n (1 .. $tables)
 $pair->on_source($setup);
 $pair->import_schema;
 
-$pair->load('legacy.t*', 'workers => 2', 'segment_rows => 60',
-	'per_table => (SELECT jsonb_object_agg(name, arguments) FROM legacy.arguments)');
+sub load_once_ok
+{
+	my ($transport, @arguments) = @_;
+	my $job = $pair->load('legacy.t*', q{mode => 'replace'}, 'workers => 2', 'segment_rows => 60', @arguments);
 
-is( $pair->on_target(join ' UNION ALL ',
-		map { "SELECT 't$_', count(*) FROM t$_ HAVING (count(*), count(DISTINCT id)) <> ($rows, $rows)" }
-		  1 .. $tables),
-	'', "each row is loaded once (SEED=$seed)");
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	is($pair->on_target("SELECT DISTINCT transport FROM bulkload.tables WHERE job_id = $job"),
+		$transport, "the transport is $transport");
+	return $pair->same_rows_ok('(' . join(' UNION ALL ', map { "SELECT $_, t::text FROM t$_ AS t" } 1 .. $tables) . ')',
+		"$transport loads each row once (SEED=$seed)");
+}
+
+load_once_ok('binary', 'per_table => (SELECT jsonb_object_agg(name, arguments) FROM legacy.arguments)');
 is( $pair->on_target(<<~'SQL'), '', 'n boundaries give n + 1 segments');
 	SELECT name FROM legacy.arguments
 	WHERE json_array_length(arguments -> 'boundaries') + 1 <>
@@ -122,5 +130,8 @@ my $counts = $pair->on_target(<<~'SQL');
 is( $pair->on_source($counts),
 	$pair->on_target('SELECT rows_loaded FROM bulkload.segments ORDER BY segment_id'),
 	'each segment holds the rows that its predicate names');
+
+load_once_ok('native');
+load_once_ok('fdw', q{transport => 'fdw'}, q{split_columns => '{k0}'});
 
 done_testing();

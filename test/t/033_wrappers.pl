@@ -170,10 +170,11 @@ subtest 'what mysql_fdw gets wrong silently' => sub {
 	like(error_of('letters'), qr/returned 2 of 30 rows.*as text/s, 'so does any scan that ends early');
 
 	$pair->on_target('ALTER FOREIGN TABLE shop.floats ALTER "a`b" TYPE float8');
-	$pair->load('shop.floats', 'max_rows => 2');
+	my $job = $pair->load('shop.floats', 'max_rows => 2');
 	is( $pair->on_target('SELECT * FROM floats ORDER BY id'),
 		"1|1.2345678|16777215|1.2345675e+06|0.30000000000000004\n2|3.4028235e+38|9.80908925027372e-45||1e+308",
 		'a FLOAT has all its digits');
+	is($pair->on_target("SELECT matches FROM bulkload_verify($job)"), 't', 'also when it is verified');
 
 	$pair->on_target('ALTER SERVER maria OPTIONS (DROP character_set)');
 	like(error_of('t'), qr/could garble.*ADD character_set 'utf8mb4'/s, 'the default character set is refused');

@@ -84,7 +84,8 @@ sub make_target
 }
 
 my $pair = Bulkload::Pair->new(
-	start_source(), start_target(conf => 'bulkload.checkpoint_size = 64kB'),
+	start_source(), start_target(conf => "bulkload.checkpoint_size = 64kB\nbulkload.trusted_servers = old"),
+	native => 1,
 	target_sql => <<~'SQL');
 	CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql
 	AS $$BEGIN INSERT INTO log VALUES (TG_OP, OLD, NEW); RETURN NULL; END$$
@@ -92,7 +93,7 @@ my $pair = Bulkload::Pair->new(
 
 sub run_round
 {
-	my ($mode, $clauses) = @_;
+	my ($transport, $mode, $clauses) = @_;
 	my @types = (pick(@key_types), pick(sort keys %values));
 	my $columns = "k1 $types[0], k2 int, n int, v $types[1], pad text";
 	my $index = $mode eq 'upsert' ? 'CREATE UNIQUE INDEX ON t (k1, k2)' : pick('', ('CREATE INDEX ON t (k1, k2)') x 3);
@@ -100,8 +101,9 @@ sub run_round
 	my $trigger = 'CREATE TRIGGER log AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION public.log();';
 	my $old_rows = random_rows('t', @types);
 	my @arguments = ("mode => '$mode'", 'workers => ' . pick(1, 2, 3), 'max_errors => ' . pick(0, 5));
-	my $label = "$mode $clauses, (@types), partitioned $partitioned";
+	my $label = "$transport, $mode $clauses, (@types), partitioned $partitioned";
 
+	push @arguments, "transport => '$transport'";
 	push @arguments, q{key => '{k1,k2}'} if $mode !~ /append|replace/;
 	push @arguments, "merge_clauses => '$clauses'" if $clauses;
 	$pair->on_source("DROP TABLE IF EXISTS t; CREATE TABLE t ($columns);" . random_rows('t', @types));
@@ -128,10 +130,12 @@ sub run_round
 	return;
 }
 
-for (1 .. $ENV{ROUNDS} // 3)
+for my $round (1 .. $ENV{ROUNDS} // 3)
 {
-	run_round($_, '') for qw(append upsert upsert delete replace);
-	run_round('merge', $_) for @merges;
+	my $transport = $round % 2 ? 'native' : 'binary';
+
+	run_round($transport, $_, '') for qw(append upsert upsert delete replace);
+	run_round($transport, 'merge', $_) for @merges;
 }
 
 done_testing();
