@@ -19,6 +19,7 @@
 #include "follow/translate.h"
 #include "follow/truncate.h"
 #include "shard/shard.h"
+#include "source/foreign.h"
 #include "target/apply.h"
 #include "target/inspect.h"
 #include "target/replica.h"
@@ -88,6 +89,7 @@ find_target(Replay *replay, int table_no)
 		replay->table = target->table;
 		LockRelationOid(target->table->target, RowExclusiveLock);
 		follow_check_ends(target->table);
+		foreign_check_readable(target->table->source);
 		target->owner = target_owner(target->table->target);
 		target_check_owner(&(TargetFacts){0}, target->table->target);
 	}

@@ -93,6 +93,21 @@ has_sent_type(Form_pg_attribute stored, const SentColumn *column)
 		   (stored->atttypmod == column->typmod || stored->atttypmod < 0);
 }
 
+/* The value has been read as the base type of the foreign table's column. */
+static ExprState *
+plan_cast(Form_pg_attribute declared, Form_pg_attribute stored)
+{
+	Var *column =
+		makeVar(1, declared->attnum, declared->atttypid, -1, declared->attcollation, 0);
+	RelabelType *value =
+		makeRelabelType((Expr *) column, getBaseType(declared->atttypid), -1,
+						declared->attcollation, COERCE_IMPLICIT_CAST);
+
+	return ExecInitExpr(expression_planner(convert_value((Expr *) value, stored->atttypid,
+														 stored->atttypmod, true)),
+						NULL);
+}
+
 static void
 plan_field(Translation *translation, const Ends *ends, const SentColumn *column,
 		   Field *field)
@@ -130,15 +145,7 @@ plan_field(Translation *translation, const Ends *ends, const SentColumn *column,
 			 getBaseType(declared->atttypid) == stored->atttypid)
 		field->as_target = input_for(stored->atttypid, stored->atttypmod);
 	else
-	{
-		Var *value = makeVar(1, declared->attnum, getBaseType(declared->atttypid), -1,
-							 declared->attcollation, 0);
-
-		field->cast =
-			ExecInitExpr(expression_planner(convert_value(
-							 (Expr *) value, stored->atttypid, stored->atttypmod, true)),
-						 NULL);
-	}
+		field->cast = plan_cast(declared, stored);
 }
 
 static void

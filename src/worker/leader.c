@@ -22,6 +22,7 @@
 #include "catalog/event.h"
 #include "settings.h"
 #include "source/sessions.h"
+#include "target/inspect.h"
 #include "target/sequence.h"
 #include "util/fault.h"
 #include "worker/control.h"
@@ -73,6 +74,30 @@ refuse_to_read_again(const Job *job)
 		}
 }
 
+/*
+ * pg_upgrade keeps the OIDs of relations and types, but not those of constraints, which
+ * our tasks name.  Nor does it keep the stored form of defaults and checks, so a target
+ * that has any looks altered, and may well be.
+ */
+static void
+adapt_to_upgrade(Job *job)
+{
+	task_delete_kind(job->id, TASK_FOREIGN_KEY);
+	if (job->phase == PHASE_CHECKING)
+		job_set_phase(job, PHASE_INDEXING);
+
+	if (!mode_publishes(job->mode) || job_has_applied(job->id))
+		return;
+	foreach_ptr (JobTable, table, table_list(job->id))
+		if (table->step != STEP_PLANNING && table->error == NULL &&
+			get_rel_name(table->target) != NULL &&
+			strcmp(target_inspect(table->target)->layout_print, table->target_print) != 0)
+		{
+			table->step = STEP_PLANNING;
+			table_save(table);
+		}
+}
+
 /* This start is counted before anything is tried, so that one that crashes counts too. */
 static void
 take_over(void)
@@ -98,6 +123,8 @@ take_over(void)
 	job->failures++;
 	job_save(job);
 	table_renumber_servers(job->id);
+	if (job_note_cluster(job->id))
+		adapt_to_upgrade(job);
 	foreach_ptr (Task, task, task_list_running(job->id))
 		recover_abandoned_task(task, "it was interrupted");
 	transaction_next();

@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "storage/sinval.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 
 #include "catalog/segment.h"
 #include "catalog/snapshot.h"
@@ -108,6 +110,26 @@ open_reader(const JobTable *table, const Task *task, const RowFormat *format,
 	return binary_reader_open(worker_source(table), format, range, limit);
 }
 
+/*
+ * The check looks at every partition, and there may be a batch for each.  So it is
+ * repeated only after some catalog has changed.
+ */
+static void
+check_target(const Job *job, const JobTable *table)
+{
+	static Oid passed_target;
+	static uint64 passed_at;
+	uint64 now;
+
+	AcceptInvalidationMessages();
+	now = SharedInvalidMessageCounter;
+	if (table->target == passed_target && now == passed_at)
+		return;
+	plan_check_target(job, table, false);
+	passed_target = table->target;
+	passed_at = now;
+}
+
 static void
 read_batch(const Job *job, const JobTable *table, Task *task, const Range *range,
 		   int64 limit)
@@ -117,7 +139,7 @@ read_batch(const Job *job, const JobTable *table, Task *task, const Range *range
 	int level = NewGUCNestLevel();
 	Reader *reader;
 
-	plan_check_target(job, table, false);
+	check_target(job, table);
 
 	/* The source writes it under the same setting. */
 	if (plan->reads_money_as_text)

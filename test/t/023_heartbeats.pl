@@ -45,13 +45,24 @@ subtest 'slow is not hung' => sub {
 
 	$pairs{$_}->start(/source/ ? 'legacy.slow' : 'legacy.t', /throttled/ ? q{max_rate => '1kB'} : ())
 	  for keys %pairs;
+	my $wrapped = gated_pair($source, $target, source_sql => 'CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep(3)');
+	$wrapped->start('legacy.slow', q{transport => 'fdw'});
+
 	await_long_activity($_) for values %pairs;
+	ok( $target->poll_query_until(
+			'postgres', q{SELECT current_setting('server_version_num')::int < 170000 OR
+			                     array_agg(wait_event) @> '{BulkloadSupervisor,BulkloadSource,BulkloadIdle}'
+			              FROM pg_stat_activity}),
+		'waits have names where the server allows that');
 	for my $name (sort keys %pairs)
 	{
 		is(count_events($pairs{$name}, 'worker_hung'), 0, $name);
 		$pairs{$name}->on_target('SELECT bulkload_cancel(1)');
 	}
 	nothing_left_ok($pairs{$_}, "$_ can be cancelled") for sort keys %pairs;
+
+	$wrapped->wait_for_state(1, 'complete');
+	$wrapped->same_rows_ok('slow', 'a wrapper that is slow to its first row gets more time');
 };
 
 # Stops it while it sleeps, and so holds no lock that the whole server needs.

@@ -176,4 +176,32 @@ $pair->on_target("SELECT bulkload_cancel($job)");
 is($pair->on_source('SELECT count(*) FROM pg_replication_slots; SELECT pubname FROM pg_publication'),
 	"0\nMine", "cancelling removes the slot, and not the user's publication");
 
+# Types of the user's, into the same types, into their base types, and under a filter.
+my $columns = 'id positive PRIMARY KEY, n positive, ns positive[], s short, m mood, ms mood[], p parcel, r positive_range';
+$pair = Bulkload::Pair->new(
+	$source, $target,
+	schema => <<~"SQL",
+		CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+		CREATE DOMAIN word AS varchar(5) COLLATE "C";
+		CREATE DOMAIN short AS word NOT NULL;
+		CREATE TYPE mood AS ENUM ('sad', 'glad');
+		CREATE TYPE parcel AS (n positive, m mood);
+		CREATE TYPE positive_range AS RANGE (subtype = positive);
+		CREATE TABLE same ($columns);
+		CREATE TABLE chosen ($columns);
+		SQL
+	source_sql => "CREATE TABLE plain ($columns)",
+	target_sql => 'CREATE TABLE plain (id bigint PRIMARY KEY, n int, ns int[], s text, m text, ms text[], p text, r text)');
+my $filter = q{n > 1 AND s <> 'out' AND m = 'glad' AND ns[1] > 0 AND (p).n > 0};
+$job = $pair->load('legacy.*', 'follow => true', qq{per_table => \$\${"legacy.chosen": {"filter": "$filter"}}\$\$});
+follows_ok('domains, enums, composites and ranges', join('', map { <<~"SQL" } qw(same chosen plain)),
+	INSERT INTO $_ SELECT g, g, '{1,2}', 'in', 'glad', '{sad}', '(1,sad)', '[1,5)' FROM generate_series(1, 5) g;
+	INSERT INTO $_ (id, s) VALUES (6, '');
+	UPDATE $_ SET n = 3 - n WHERE id < 3;
+	UPDATE $_ SET id = 7, s = 'out' WHERE id = 3;
+	DELETE FROM $_ WHERE id = 4;
+	SQL
+	'same', 'plain', "(SELECT * FROM chosen WHERE $filter)");
+is($pair->on_target('SELECT count(*) FROM chosen'), 2, 'the filter keeps the other rows out');
+
 done_testing();

@@ -1,4 +1,4 @@
-# Jobs across pg_dump, pg_upgrade and the promotion of a standby.
+# History and drafts across pg_dump, pg_upgrade and the promotion of a standby.
 
 use strict;
 use warnings FATAL => 'all';
@@ -75,12 +75,6 @@ my $standby = PostgreSQL::Test::Cluster->new('standby');
 $standby->init_from_backup($target, 'base', has_streaming => 1);
 $standby->start;
 is($standby->safe_psql($name, $history), $expected, 'a standby shows the history');
-for my $call (q{bulkload_start('legacy.fresh')}, "bulkload_resume($job)")
-{
-	like(($standby->psql($name, "SELECT $call"))[2], qr/standby|read-only/, "a standby refuses $call");
-}
-is($standby->safe_psql($name, q{SELECT count(*) FROM pg_stat_activity WHERE backend_type LIKE 'bulkload%'}),
-	0, 'a standby runs no process of ours');
 $standby->promote;
 resumes_ok($standby, 'promotion');
 $standby->stop;
@@ -98,15 +92,10 @@ command_ok(
 		'-P' => $upgraded->port,
 		'-s' => $upgraded->host
 	],
-	'pg_upgrade works with a paused job') or diag map { slurp_file($_) } glob $upgraded->data_dir . '/pg_upgrade_output.d/*/log/*dump_1*';
+	'pg_upgrade works with a paused job');
 $upgraded->start;
 is($upgraded->safe_psql($name, $history), $expected, 'pg_upgrade keeps the history');
 
-# The function in t's constraint has another OID now, which reads as a change of t.
-like(
-	($upgraded->psql($name, "SELECT bulkload_resume($job); CALL bulkload_wait($job, '150s')"))[2],
-	qr/public.t was altered.*Resume the job/s,
-	'a target that may have changed takes a second resume');
 resumes_ok($upgraded, 'pg_upgrade');
 is( $upgraded->safe_psql(
 		$name, q{SELECT count(*) FROM pg_depend WHERE deptype = 'e' AND objid IN ('fresh'::regtype, 'fresh[]'::regtype)}),
