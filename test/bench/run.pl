@@ -1,5 +1,6 @@
 # Runs the chosen suites between the servers on the two given ports.
-# The other arguments are the parent of MariaDB's directory, and a port for it.
+# The other arguments are the parent of MariaDB's directory, a port for it, and those of
+# the servers that hold shards.
 # test/scripts/bench lists the variables that choose.
 
 use v5.26;
@@ -14,12 +15,13 @@ use Bench::Report qw(record suite_table);
 use Bench::Schema;
 use Bench::Suites;
 
-my ($source_port, $target_port, $source_parent, $mariadb_port) = @ARGV;
+my ($source_port, $target_port, $source_parent, $mariadb_port, @shard_ports) = @ARGV;
 my %options = (
 	source_port => $source_port,
 	target_port => $target_port,
 	mariadb_directory => "$source_parent/mariadb",
 	mariadb_port => $mariadb_port,
+	shard_ports => \@shard_ports,
 	scale => number('SCALE', 1, qr/[1-9]/),
 	runs => number('RUNS', 3, qr/^[1-9]\d*$/),
 	streams => number('STREAMS', 2, qr/^[1-9]\d*$/),
@@ -61,7 +63,8 @@ sub run_suite
 	my ($suite) = @_;
 	my @methods = grep { $is_method{$_} } @{ $suite->{methods} } or return;
 	my @cases = map { +{ measure => $suite->{measure} // \&elapsed_seconds, unit => $suite->{unit} // 's', %$_ } }
-	  $suite->{cases}->(\%options);
+	  $suite->{cases}->(\%options)
+	  or return;
 	my ($port, $relay) = $suite->{link} ? start_relay(@{ $suite->{link} }) : $source_port;
 	my @order = @methods;
 

@@ -87,7 +87,7 @@ sub _metered
 	_prepare($method, $load);
 	my $start = $meter->();
 	$method->{run}->($load);
-	query($load->{target}, 'CHECKPOINT');
+	_checkpoint($load);
 	my $used = $meter->() - $start;
 
 	_check($method, $load);
@@ -99,8 +99,16 @@ sub _prepare
 	my ($method, $load) = @_;
 
 	create_bare_tables($load) if !$load->{ready} && !$load->{template};
+	$load->{spread}->($load) if $load->{spread};
 	$method->{before}->($load) if $method->{before};
-	query($load->{target}, 'CHECKPOINT');
+	return _checkpoint($load);
+}
+
+sub _checkpoint
+{
+	my ($load) = @_;
+
+	query($_, 'CHECKPOINT') for $load->{target}, @{ $load->{shards} // [] };
 	return;
 }
 

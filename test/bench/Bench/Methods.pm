@@ -17,6 +17,7 @@ package Bench::Methods;
 #   template        a database of the target, to begin with instead of bare tables
 #   connected       that has the extensions and the foreign tables already
 #   mariadb         the Bulkload::MariaDB that is the source
+#   shards, spread  URIs of the databases that hold the rows, and the step that makes it so
 #   mend            makes the target equal to the source afterwards, for the check
 
 use v5.26;

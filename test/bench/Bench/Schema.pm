@@ -67,7 +67,7 @@ sub create_server
 	my ($load) = @_;
 
 	return query($load->{target}, <<~"SQL");
-		CREATE EXTENSION postgres_fdw;
+		CREATE EXTENSION IF NOT EXISTS postgres_fdw;
 		CREATE SERVER old FOREIGN DATA WRAPPER postgres_fdw
 			OPTIONS (host '127.0.0.1', port '$load->{port}', dbname '$load->{database}', fetch_size '10000');
 		CREATE USER MAPPING FOR CURRENT_USER SERVER old OPTIONS (user 'postgres');

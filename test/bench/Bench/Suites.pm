@@ -20,6 +20,7 @@ use Bench::FollowCases;
 use Bench::LiveCases;
 use Bench::MariaDBCases;
 use Bench::Measure;
+use Bench::ShardCases;
 
 our @EXPORT = qw(@SUITES);
 
@@ -145,6 +146,18 @@ our @SUITES = (
 		methods => [qw(wrapper pgloader fdw scan)],
 		against => [ [qw(pgloader fdw)], ['scan'] ],
 		cases => \&mariadb_cases,
+	},
+	{
+		name => 'shards',
+		title => 'Rows only, half of them, into 32 shards on two Citus workers',
+		methods => [qw(stock pipes)],
+		cases => sub { citus_cases(@_, _each_table(_large(@_, 0.5))) },
+	},
+	{
+		name => 'shards',
+		title => 'Rows only, a tenth of them, into two postgres_fdw partitions',
+		methods => [qw(stock fdw)],
+		cases => sub { partition_cases(@_, _each_table(_large(@_, 0.1))) },
 	},
 );
 
