@@ -67,6 +67,9 @@ send_rows(StageWriter *writer)
 
 	/* unnest() stores its rows, and must not do that on disk. */
 	scope_set("work_mem", "1GB");
+
+	/* Or else each shard would cost its node a new process, for each batch. */
+	scope_set("citus.max_adaptive_executor_pool_size", "1");
 	writer->extent.rows += shard_run(writer->sql, &rows, 1);
 	AtEOXact_GUC(false, level);
 	MemoryContextSwitchTo(old);

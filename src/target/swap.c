@@ -131,8 +131,11 @@ swap_files(Oid leaf, Oid work)
 	swap_storage(catalog, leaf, work);
 	CommandCounterIncrement();
 
+	/* Each needs the other's name.  pg_upgrade insists on it for the work table's too. */
 	adopt_toast_table(catalog, work, "_old");
 	adopt_toast_table(catalog, leaf, "");
+	CommandCounterIncrement();
+	adopt_toast_table(catalog, work, "");
 	table_close(catalog, RowExclusiveLock);
 	CommandCounterIncrement();
 }

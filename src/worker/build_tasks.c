@@ -191,7 +191,13 @@ add_note(JobTable *table, const char *note)
 static void
 analyze_target(void *argument)
 {
-	sql_command(psprintf("ANALYZE %s", relation_name(((JobTable *) argument)->target)));
+	Oid target = ((JobTable *) argument)->target;
+	List *foreign = shard_foreign_leaves(target);
+
+	/* A wrapper would read all its rows back, and tell the other server nothing. */
+	foreach_oid (relid, foreign ? list_difference_oid(target_leaves(target), foreign) :
+								  list_make1_oid(target))
+		sql_command(psprintf("ANALYZE %s", relation_name(relid)));
 }
 
 /* The target's name for each remote column. */

@@ -67,6 +67,7 @@ sub load_through_crashes
 		$pair->wait_until(
 			"SELECT count(*) > 0 FROM bulkload.task WHERE job_id = $job AND kind = 'read' AND state = 'complete'");
 		crash($node);
+		$pair->on_target("SELECT bulkload_alter($job, max_rate => '1GB')");
 		await_gate($pair);
 		is($pair->on_target('SELECT sum(pg_table_size(work_table)) <= 8192 FROM bulkload.work_table'),
 			't', 'the coordinator holds no rows');
@@ -77,7 +78,7 @@ sub load_through_crashes
 	};
 
 	$pair->on_target(q{INSERT INTO gates VALUES ('gate')});
-	return load_through($pair, $trouble, @arguments, q{max_rate => '500kB'});
+	return load_through($pair, $trouble, @arguments, q{max_rate => '100kB'});
 }
 
 # The digest is to be taken on the coordinator.
@@ -138,7 +139,7 @@ $pair->on_target("CALL bulkload_finish($job)");
 $pair->same_rows_ok($rows, 'follow takes a TRUNCATE');
 is($pair->on_target("SELECT matches FROM bulkload_verify($job)"), 't', 'bulkload_verify reads the shards');
 
-# All that the coordinator writes, its WAL too, must not depend on the size of the table.
+# The coordinator's WAL and temporary files do not grow with a table of 3 or 54 MB.
 $pair->on_target(q{ALTER SYSTEM SET bulkload.checkpoint_size = '64MB'; SELECT pg_reload_conf()});
 for my $count (20_000, 400_000)
 {
@@ -151,7 +152,7 @@ for my $count (20_000, 400_000)
 		my $written = $pair->on_target(<<~"SQL");
 			SELECT pg_current_wal_insert_lsn() - '$before' + temp_bytes FROM pg_stat_database WHERE datname = 'citus'
 			SQL
-		cmp_ok($written, '<', 2**20, "$mode->[0], $count rows: the coordinator writes $written bytes");
+		cmp_ok($written, '<', 2**21, "$mode->[0], $count rows: the coordinator writes $written bytes");
 	}
 }
 

@@ -7,6 +7,7 @@ use Test::More;
 
 use Bulkload::Citus;
 use Bulkload::Follow qw(await_caught_up);
+use Bulkload::Manual;
 use Bulkload::Shards;
 use Bulkload::Trouble;
 
@@ -207,6 +208,19 @@ for my $mode (qw(copy replace))
 		'and into a local columnar table');
 }
 refused_ok($pair, qr/columnar table cannot change/, 'legacy.facts', q{mode => 'upsert'}, q{key => '{id}'});
+
+# With this setting, any new table becomes a Citus table.
+$pair->on_source('CREATE TABLE fresh AS TABLE small');
+$pair->import_schema;
+$pair->on_target('ALTER DATABASE citus SET citus.use_citus_managed_tables = on');
+$pair->load('legacy.fresh, legacy.t', q{mode => 'replace'});
+same_ok($_, 'with citus.use_citus_managed_tables') for qw(fresh t);
+$pair->on_target('ALTER DATABASE citus RESET citus.use_citus_managed_tables');
+
+my $documented = (examples('docs/scaling-out.md', 'sql'))[0]{code};
+create_tables('CREATE TABLE orders (id int, customer_id int)', 'INSERT INTO orders VALUES (1, 2)', $documented =~ s/;.*//sr);
+$pair->on_target($documented =~ s/.*?;//sr);
+same_ok('orders', "the manual's example");
 
 # Its stage stays beside the target when shards move, and goes with the extension.
 $job = $pair->start('legacy.t', q{mode => 'replace'}, q{max_rate => '100kB'});
