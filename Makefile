@@ -13,7 +13,7 @@ SHLIB_LINK = -lm -llz4 -lzstd -Wl,--version-script=$(srcdir)/src/exports.map
 override with_llvm = no
 
 # These goals install what they need, so they must work before pg_config exists.
-SCRIPTED = demo test bench chaos lint format dist deb
+SCRIPTED = demo test test-install bench chaos lint format dist deb
 
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
