@@ -18,9 +18,16 @@ SCRIPTED = demo test test-install bench chaos lint format dist deb
 ifneq ($(filter-out $(SCRIPTED),$(or $(MAKECMDGOALS),all)),)
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
+ifeq ($(wildcard $(PGXS)),)
+$(error install PostgreSQL's server headers, or set PG_CONFIG to its pg_config)
+endif
 include $(PGXS)
 
 $(OBJS): $(wildcard src/*.h src/*/*.h)
+
+# PGXS's own would pass without testing anything.
+installcheck:
+	$(error the tests need servers of their own; run "make test")
 endif
 
 # Each script starts with the variables that it takes.

@@ -70,15 +70,29 @@ claim_directory() {
 	mkdir -m 755 "$1" 2>/dev/null || [[ -O $1 && ! -L $1 ]] || die "$1 is not ours"
 }
 
-# Prints the pg_config of a major version: PG_CONFIG_<major>, or Debian's if that is there
-# with its headers, or conda-forge's if micromamba can fetch it. Otherwise fails.
+debian_has_postgres() { installed "postgresql-$1" && installed "postgresql-server-dev-$1"; }
+
+# Is there a way to get this major version?
+can_get_postgres() {
+	local given=PG_CONFIG_$1
+	if [[ -v $given ]]; then [[ ${!given} ]]; else debian_has_postgres "$1" || have micromamba; fi
+}
+
+# Prints the pg_config of a major version: PG_CONFIG_<major>, or Debian's, or conda-forge's.
 find_postgres() (
 	given=PG_CONFIG_$1
-	[[ ! -v $given ]] || { [[ ${!given} ]] && echo "${!given}"; return; }
-	! installed "postgresql-server-dev-$1" || ! installed "postgresql-$1" ||
-		{ echo "/usr/lib/postgresql/$1/bin/pg_config"; return; }
-	have micromamba || return
+	can_get_postgres "$1" || die "there is no PostgreSQL $1; install it or micromamba, or set $given"
+	if [[ -v $given ]]; then
+		[[ $(major_of "${!given}") == "$1" ]] || die "$given is not the pg_config of a PostgreSQL $1"
+		echo "${!given}"
+	elif debian_has_postgres "$1"; then
+		echo "/usr/lib/postgresql/$1/bin/pg_config"
+	else
+		conda_postgres "$1"
+	fi
+)
 
+conda_postgres() (
 	# The servers' user has to read it, which it may be unable to do in the checkout.
 	parent=$(realpath "${TMPDIR:-/tmp}")/bulkload-conda.$EUID
 	claim_directory "$parent"
@@ -88,7 +102,8 @@ find_postgres() (
 		say "installing PostgreSQL $1 from conda-forge in $parent/$1"
 		umask 022
 		rm -rf "${parent:?}/$1"
-		micromamba create -q -y -p "$parent/$1" --override-channels -c conda-forge "postgresql=$1" >&2 || return
+		micromamba create -q -y -p "$parent/$1" --override-channels -c conda-forge "postgresql=$1" >&2 ||
+			die "micromamba could not install PostgreSQL $1"
 		touch "$parent/$1/complete"
 	fi
 	echo "$parent/$1/bin/pg_config"

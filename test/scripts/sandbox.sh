@@ -42,7 +42,8 @@ install_into_sandbox() {
 add_other_postgres() {
 	local own_config=$PG_CONFIG PG_CONFIG sandbox_bin=$sandbox_bin
 	if (($1 != $(major_of "$own_config"))); then
-		PG_CONFIG=$(find_postgres "$1") || { say "no PostgreSQL $1; its tests will be skipped"; return; }
+		can_get_postgres "$1" || { say "no PostgreSQL $1; its tests will be skipped"; return; }
+		PG_CONFIG=$(find_postgres "$1")
 		sandbox_bin=$("$PG_CONFIG" --bindir)
 		(($1 < 15)) || install_into_sandbox
 	fi
