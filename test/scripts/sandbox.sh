@@ -31,8 +31,8 @@ install_into_sandbox() {
 	sandbox_bin=$sandbox/install$("$PG_CONFIG" --bindir)
 	copy_postgres
 	say "building for $("$PG_CONFIG" --version)"
-	if sanitizing; then
-		install_with_sanitizers install DESTDIR="$sandbox/install"
+	if [[ ${SANITIZE-} == 1 ]]; then
+		install_with_sanitizers "$sandbox/install" "$sandbox_bin"
 	else
 		build install DESTDIR="$sandbox/install"
 	fi
