@@ -136,7 +136,7 @@ subtest 'views and row security' => sub {
 	$pair->on_source('CREATE OR REPLACE VIEW viewed AS TABLE other; ALTER TABLE secured ENABLE ROW LEVEL SECURITY');
 	open_gates($pair);
 	like($pair->error_of('SELECT bulkload_resume(1); CALL bulkload_wait(1)'),
-		qr/row-level security/, 'new row security fails the job');
+		qr/row-level security would hide rows/, 'new row security fails the job');
 	$pair->on_target(q{SELECT bulkload_skip(1, 'secured'); CALL bulkload_wait(1)});
 	$pair->same_rows_ok('viewed');
 };
