@@ -25,9 +25,13 @@
 #define BATCH_BYTES (1024 * 1024)
 #define GATHER_MS 10 /* even for an idle applier, as each batch costs a flush */
 #define LONGEST_GATHER_MS 100
-#define NAP_MS 2
 #define TICK_MS 200
 #define RECEIVE_AT_ONCE 4096
+
+/* See nap(). */
+#define SHORTEST_NAP_MS 2
+#define LONGEST_NAP_MS 40
+#define MESSAGES_PER_NAP_MS 128
 
 typedef struct Dispatcher
 {
@@ -35,6 +39,7 @@ typedef struct Dispatcher
 	Source *sender;
 	Sorter *sorter;
 	int workers;
+	int64 since_nap;	   /* messages received */
 	uint64 committed;	   /* as last seen */
 	TimestampTz closed_at; /* of the last batch */
 	TimestampTz heard_at;
@@ -231,24 +236,43 @@ receive(Dispatcher *dispatcher)
 					dispatcher->committed);
 		count++;
 	}
+	dispatcher->since_nap += count;
 	return count;
 }
 
 /*
- * The source sends each message on its own, and waking us for each would cost it more
- * than decoding does.  So while they flow, we nap rather than wait on the socket.
+ * The source sends each message on its own, and a packet and a wake-up for each cost it
+ * more than decoding does.  So while messages flow, we nap rather than wait on the
+ * socket. If we stay away for long enough, TCP holds them back and joins them into large
+ * packets, which halves the source's work on a backlog of small rows.
+ *
+ * Each nap is in proportion to what the last one brought.  That keeps it short where the
+ * stream is slow, and lag would show, and where the link has no room for more.
  */
 static void
-rest(const Dispatcher *dispatcher, int received)
+nap(Dispatcher *dispatcher)
 {
-	bool is_waiting = received > 0 || spool_size(dispatcher->sorter->spool) > 0;
+	long left = (long) Min(dispatcher->since_nap / MESSAGES_PER_NAP_MS, LONGEST_NAP_MS);
+	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), left);
 
+	/* An applier that commits sets the latch, which ends only the shortest of naps. */
+	do
+		progress_sleep(Max(left, SHORTEST_NAP_MS));
+	while ((left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end)) > 0);
+	dispatcher->since_nap = 0;
+}
+
+static void
+rest(Dispatcher *dispatcher, int received)
+{
 	if (received == RECEIVE_AT_ONCE)
 		return;
-	if (is_waiting)
-		progress_sleep(is_full(dispatcher) ? GATHER_MS : NAP_MS);
-	else
+	if (is_full(dispatcher))
+		progress_sleep(GATHER_MS);
+	else if (received == 0 && spool_size(dispatcher->sorter->spool) == 0)
 		(void) source_wait(dispatcher->sender, WL_SOCKET_READABLE, TICK_MS);
+	else
+		nap(dispatcher);
 }
 
 static Dispatcher
