@@ -1,14 +1,17 @@
-# Who may load, and with whose rights; and a server that has not preloaded bulkload.
+# What a role needs for a load, and postgres_fdw's rules on passwords; a server without the preload.
 
 use strict;
 use warnings FATAL => 'all';
 
+use PostgreSQL::Test::Utils;
 use Test::More;
 
+use Bulkload::Roles;
 use Bulkload::Test;
 
 my $source = start_source();
-my $target = start_target();
+my $mail = PostgreSQL::Test::Utils::tempdir() . '/mail';
+my $target = start_target(conf => "bulkload.alert_command = 'cat >> $mail'");
 
 $source->safe_psql('postgres', q{CREATE ROLE reader LOGIN PASSWORD 'secret'; CREATE ROLE trusted LOGIN});
 unlink $source->data_dir . '/pg_hba.conf';
@@ -18,7 +21,7 @@ $source->append_conf('pg_hba.conf', <<~'HBA');
 	local all all trust
 	HBA
 $source->restart;
-$target->safe_psql('postgres', 'CREATE ROLE ann LOGIN; CREATE ROLE bob LOGIN; CREATE ROLE watcher IN ROLE pg_read_all_stats');
+$target->safe_psql('postgres', 'CREATE ROLE ann LOGIN');
 
 my $pair = Bulkload::Pair->new(
 	$source, $target,
@@ -31,23 +34,18 @@ my $pair = Bulkload::Pair->new(
 		GRANT SELECT ON t, filtered TO PUBLIC;
 		SQL
 	target_sql => q{CREATE TABLE t (id int PRIMARY KEY, loaded_by name DEFAULT session_user, n serial)});
-
-sub error_as
-{
-	my ($role, $sql) = @_;
-	return $pair->error_of("SET SESSION AUTHORIZATION $role; $sql");
-}
+my $name = $pair->name;
 
 sub load_as_ann
 {
 	my ($arguments) = @_;
-	return error_as('ann', "CALL bulkload_wait(bulkload_start($arguments))");
+	return load_as($pair, 'ann', $arguments);
 }
 
 # Each refusal names what is missing; the SQL beside it supplies that.
 my $mapping = 'ALTER USER MAPPING FOR ann SERVER old OPTIONS';
 for (
-	[ 'permission denied for schema bulkload', 'GRANT USAGE ON SCHEMA bulkload TO ann, bob, watcher' ],
+	[ 'permission denied for schema bulkload', 'GRANT USAGE ON SCHEMA bulkload TO ann' ],
 	[ 'permission denied for schema legacy', 'GRANT USAGE ON SCHEMA legacy TO ann' ],
 	[ 'permission denied for foreign table', 'GRANT SELECT ON ALL TABLES IN SCHEMA legacy TO ann' ],
 	[ 'user mapping not found', q{CREATE USER MAPPING FOR ann SERVER old OPTIONS (user 'trusted')} ],
@@ -67,11 +65,37 @@ is(load_as_ann(q{'legacy.t'}), '', 'an ordinary role can load');
 is($pair->on_target('SELECT DISTINCT loaded_by FROM t'), 'ann', 'workers connect as that role');
 
 my $job = $pair->on_target('SELECT job_id FROM bulkload.jobs');
-is(error_as('ann', "SELECT bulkload_verify($job)"), '', 'it can verify');
-like(error_as('bob', $_), qr/must be owner of job/, "another cannot $_")
-	for "SELECT bulkload_verify($job)", "CALL bulkload_wait($job)";
-is($pair->on_target("SET ROLE $_->[0]; SELECT count(*) FROM bulkload.jobs"), $_->[1], "$_->[0] sees $_->[1] jobs")
-	for [ ann => 1 ], [ bob => 0 ], [ watcher => 1 ];
+is(as_role($pair, 'ann', "SELECT matches FROM bulkload_verify($job)"), 't', 'it can verify');
+
+# A job's own connections keep to the rules too.
+my $paused = as_role($pair, 'ann',
+	q{SELECT job_id FROM bulkload_start('legacy.t', mode => 'replace') job_id, bulkload_pause(job_id)});
+my $log_offset = -s $target->logfile;
+my $told = '';
+for (
+	[ "SET password 'secret-no-more'", 'password authentication failed' ],
+	[ "SET user 'trusted'", 'does not ask for a password' ],
+	[ "SET user 'reader', DROP password", 'must provide a password' ])
+{
+	my ($change, $message) = @$_;
+
+	$pair->on_target("SET log_statement = none;\n$mapping ($change)");
+	my $refusal = error_as($pair, 'ann', "SELECT bulkload_resume($paused);\nCALL bulkload_wait($paused)");
+	like($refusal, qr/job $paused failed.*\Q$message\E/s, "a resumed job: $message");
+	$told .= $refusal;
+}
+$pair->on_target("SET log_statement = none;\n$mapping (ADD password 'secret')");
+is(error_as($pair, 'ann', "SELECT bulkload_resume($paused);\nCALL bulkload_wait($paused)"), '', 'it goes on with the right one');
+
+$pair->wait_until("SELECT pg_read_file('$mail', 0, 100000, true) ~ 'must provide a password'");
+$told .= $pair->on_target("TABLE $_")
+  for split /\n/, $pair->on_target(q{SELECT oid::regclass FROM pg_class WHERE relnamespace = 'bulkload'::regnamespace AND relkind IN ('r', 'v')});
+unlike($told . slurp_file($mail) . slurp_file($target->logfile, $log_offset),
+	qr/secret/, 'no error, table, view, mail or log has the password');
+
+$pair->on_target("ALTER SERVER old OPTIONS (SET dbname 'dbname=$name')");
+like(load_as_ann(q{'legacy.t', mode => 'replace'}), qr/database "dbname=.*" does not exist/, 'dbname is no connection string');
+$pair->on_target("ALTER SERVER old OPTIONS (SET dbname '$name')");
 
 like(load_as_ann(q{'legacy.t', target => 'new'}), qr/permission denied to create a table/, 'creating needs CREATE');
 like(load_as_ann(q{'legacy.t', target_schema => 'new'}), qr/grant CREATE on the database/, 'also for a schema');
