@@ -50,7 +50,7 @@ COMMENT ON CAST (oid AS bulkload.role_id) IS 'Internal: a role_id is an OID';
 CREATE TABLE bulkload.job (
     job_id          bigserial PRIMARY KEY,
     owner           bulkload.role_id NOT NULL,
-    arguments       jsonb NOT NULL,         -- what makes two calls the same call
+    arguments       jsonb NOT NULL,         -- what makes two calls the same; no defaults
     settings        jsonb NOT NULL,         -- the caller's TimeZone and the like
     matched         text NOT NULL,          -- fingerprint of the tables that they named
     mode            text NOT NULL,
@@ -60,7 +60,7 @@ CREATE TABLE bulkload.job (
     max_rate        bigint NOT NULL,        -- bytes a second; 0 for no limit
     max_errors      bigint NOT NULL,
     epoch           int NOT NULL DEFAULT 0, -- counts the snapshots taken
-    system_id       bigint,                 -- of the cluster that last ran it
+    system_id       bigint NOT NULL,        -- of the cluster that it was last in
     failures        int NOT NULL DEFAULT 0, -- leaders started since the last progress
     away_since      timestamptz,            -- when the source stopped answering
     free_space      bigint,                 -- bytes that were left when a disk filled
@@ -392,16 +392,6 @@ COMMENT ON FUNCTION bulkload.on_drop
 
 CREATE EVENT TRIGGER bulkload_on_drop ON sql_drop EXECUTE FUNCTION bulkload.on_drop();
 COMMENT ON EVENT TRIGGER bulkload_on_drop IS 'Gives up loads whose source or target is dropped';
-
-CREATE FUNCTION bulkload.guard_slots()
-RETURNS event_trigger LANGUAGE c AS 'MODULE_PATHNAME', 'bulkload_guard_slots';
-COMMENT ON FUNCTION bulkload.guard_slots
-    IS 'Internal: keeps the extension while a job has a slot on its source';
-
-CREATE EVENT TRIGGER bulkload_guard_slots ON ddl_command_start WHEN TAG IN ('DROP EXTENSION')
-EXECUTE FUNCTION bulkload.guard_slots();
-COMMENT ON EVENT TRIGGER bulkload_guard_slots
-    IS 'Keeps the extension while a job has a slot on its source';
 
 --
 -- Views

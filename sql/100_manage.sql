@@ -15,6 +15,11 @@ SELECT bulkload_pause(bulkload_start('legacy.*', workers => 1));
 SELECT bulkload_pause(1);
 SELECT state, rows_loaded, started_at FROM bulkload.jobs;
 
+-- A default, NULL and another spelling all repeat the call.
+BEGIN;
+SELECT bulkload_start('legacy.*', mode => NULL, split => ' Auto', follow => NULL, incremental => false);
+ROLLBACK;
+
 -- An argument that is left out stays as it is.
 SELECT bulkload_alter(1, max_rate => '10MB');
 SELECT bulkload_alter(1, workers => 2);

@@ -107,7 +107,8 @@ find_table(const Job *job, Oid relid)
 	ereport(
 		ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 		errmsg("%s is not a table of job " INT64_FORMAT, relation_label(relid), job->id),
-		errhint("Name a target or a source that bulkload.tables lists for it."));
+		errhint(
+			"Name a target or a source that bulkload.tables lists for it, and that is not skipped yet."));
 }
 
 Datum

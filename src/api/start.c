@@ -33,7 +33,7 @@ typedef struct Call
 	bool restart;
 } Call;
 
-/* The arguments that are not NULL, by name. */
+/* The arguments that are neither NULL nor false, by name. */
 static Jsonb *
 collect_arguments(FunctionCallInfo fcinfo)
 {
@@ -46,10 +46,21 @@ collect_arguments(FunctionCallInfo fcinfo)
 
 	(void) get_func_arg_info(function, &types, &names, &modes);
 	for (int i = 0; i < PG_NARGS(); i++)
-		if (!PG_ARGISNULL(i))
+		if (!PG_ARGISNULL(i) && (types[i] != BOOLOID || PG_GETARG_BOOL(i)))
 			arguments = json_with_json(arguments, names[i],
 									   json_from_datum(PG_GETARG_DATUM(i), types[i]));
 	return arguments;
+}
+
+/* In its one spelling, and left out if it is the default. */
+static Jsonb *
+normalize_keyword(Jsonb *arguments, const char *name, const char *default_word)
+{
+	const char *typed = json_text(arguments, name);
+
+	if (typed == NULL || strcmp(option_word(typed), default_word) == 0)
+		return json_without(arguments, name);
+	return json_with_text(arguments, name, option_word(typed));
 }
 
 static void
@@ -61,12 +72,15 @@ check_arguments(Jsonb *arguments)
 				errhint("Name foreign tables, as in 'legacy.orders' or 'legacy.*'."));
 }
 
+/*
+ * No default is kept, so a call stays the same one when a later release gives the
+ * function another argument.
+ */
 static Call
 read_call(FunctionCallInfo fcinfo)
 {
 	static const char *const changeable[] = {"workers", "max_rate", "max_errors",
 											 "restart"};
-	static const char *const keywords[] = {"mode", "split", "transport", "compression"};
 	Jsonb *arguments = collect_arguments(fcinfo);
 	const char *max_rate = json_text(arguments, "max_rate");
 	Call call = {.workers = (int) option_number(arguments, "workers", 1, MAX_WORKERS),
@@ -78,11 +92,10 @@ read_call(FunctionCallInfo fcinfo)
 	check_arguments(arguments);
 	for (size_t i = 0; i < lengthof(changeable); i++)
 		arguments = json_without(arguments, changeable[i]);
-	for (size_t i = 0; i < lengthof(keywords); i++)
-		if (json_get(arguments, keywords[i]) != NULL)
-			arguments = json_with_text(arguments, keywords[i],
-									   option_word(json_text(arguments, keywords[i])));
-	call.arguments = arguments;
+	arguments = normalize_keyword(arguments, "mode", "copy");
+	arguments = normalize_keyword(arguments, "split", "auto");
+	arguments = normalize_keyword(arguments, "transport", "auto");
+	call.arguments = normalize_keyword(arguments, "compression", "auto");
 	return call;
 }
 

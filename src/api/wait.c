@@ -140,8 +140,8 @@ wait_begin(FunctionCallInfo fcinfo, const char *procedure)
 			errmsg("%s cannot run inside a transaction block", procedure),
 			errdetail("It has to commit for the job to begin."),
 			errhint(
-				"Send the CALL on its own: outside BEGIN, functions and strings of several "
-				"statements."));
+				"Send the CALL on its own: outside BEGIN, functions, SECURITY DEFINER "
+				"procedures, blocks with EXCEPTION, and strings of several statements."));
 	SPI_connect_ext(SPI_OPT_NONATOMIC);
 	if (PG_ARGISNULL(1))
 		return DT_NOEND;

@@ -55,12 +55,12 @@ job_insert(Job *job)
 {
 	Row *row = catalog_row(
 		"INSERT INTO bulkload.job"
-		" (owner, arguments, settings, mode, max_rate, max_errors, matched)"
-		" VALUES ($1, $2, $3, $4, $5, $6, $7)"
+		" (owner, arguments, settings, mode, max_rate, max_errors, matched, system_id)"
+		" VALUES ($1, $2, $3, $4, $5, $6, $7, $8)"
 		" RETURNING *",
 		arg_oid(job->owner), arg_json(job->arguments), arg_json(job->settings),
 		arg_text(mode_names[job->mode]), arg_int(job->max_rate), arg_int(job->max_errors),
-		arg_text(job->matched));
+		arg_text(job->matched), arg_int((int64) GetSystemIdentifier()));
 
 	*job = *(Job *) job_from_row(row);
 }
@@ -128,12 +128,12 @@ job_set_epoch(const Job *job)
 				  arg_int(job->id), arg_int(job->epoch));
 }
 
-/* Returns whether the job has not run in this cluster yet, as after pg_upgrade. */
+/* Returns whether the job was last in another cluster, as before pg_upgrade. */
 bool
 job_note_cluster(int64 job_id)
 {
 	return catalog_row("UPDATE bulkload.job SET system_id = $2"
-					   " WHERE job_id = $1 AND system_id IS DISTINCT FROM $2"
+					   " WHERE job_id = $1 AND system_id <> $2"
 					   " RETURNING job_id",
 					   arg_int(job_id), arg_int((int64) GetSystemIdentifier())) != NULL;
 }

@@ -14,14 +14,12 @@
 #define arg_lsn(lsn) ((SqlArg){PG_LSNOID, LSNGetDatum(lsn), false})
 #define arg_time(time) ((SqlArg){TIMESTAMPTZOID, TimestampTzGetDatum(time), (time) == 0})
 
-/* A job that is planned anew keeps its row. */
 void
 stream_insert(const Stream *stream)
 {
 	catalog_query(
 		"INSERT INTO bulkload.stream (job_id, server, slot_name, publication, owns_publication)"
-		" VALUES ($1, $2, $3, $4, $5)"
-		" ON CONFLICT (job_id) DO UPDATE SET server = $2",
+		" VALUES ($1, $2, $3, $4, $5)",
 		arg_int(stream->job_id), arg_oid(stream->server), arg_text(stream->slot_name),
 		arg_text(stream->publication), arg_bool(stream->owns_publication));
 }
@@ -47,18 +45,6 @@ stream_get(int64 job_id)
 					   row_int(row, "applied"),
 					   row_int(row, "changed")};
 	return stream;
-}
-
-/* Any one that follows or is going to; else 0. */
-int64
-stream_unfinished_job(void)
-{
-	Row *row = catalog_first(catalog_run(
-		"SELECT job_id FROM bulkload.stream JOIN bulkload.job USING (job_id)"
-		" WHERE state NOT IN ('complete', 'cancelled') ORDER BY job_id LIMIT 1",
-		NULL, 0));
-
-	return row ? row_int(row, "job_id") : 0;
 }
 
 /* Wait for any transaction that has stored a position to end. */

@@ -23,7 +23,6 @@ typedef struct Stream
 
 extern void stream_insert(const Stream *stream);
 extern Stream *stream_get(int64 job_id);
-extern int64 stream_unfinished_job(void);
 extern void stream_await_writers(int64 job_id);
 extern void stream_restart(const Stream *stream);
 extern void stream_note_applied(int64 job_id, XLogRecPtr first_lsn, XLogRecPtr end_lsn,
