@@ -246,7 +246,7 @@ sql_select(const char *sql)
  * the caller leaves *scope.
  *
  * Those functions may be the current role's: planning folds the expressions of its
- * indexes.  So if it lacks the rights of "role", it stays itself.
+ * tables' indexes and statistics.  So if it lacks the rights of "role", it stays itself.
  */
 QueryDesc *
 sql_begin_privileged(const char *sql, Oid role, Scope *scope)

@@ -68,7 +68,8 @@ my $job = $pair->on_target('SELECT job_id FROM bulkload.jobs');
 is(as_role($pair, 'ann', "SELECT matches FROM bulkload_verify($job)"), 't', 'it can verify');
 
 # A job's own connections keep to the rules too.
-my $paused = as_role($pair, 'ann',
+my $paused = as_role(
+	$pair, 'ann',
 	q{SELECT job_id FROM bulkload_start('legacy.t', mode => 'replace') job_id, bulkload_pause(job_id)});
 my $log_offset = -s $target->logfile;
 my $told = '';
@@ -85,16 +86,20 @@ for (
 	$told .= $refusal;
 }
 $pair->on_target("SET log_statement = none;\n$mapping (ADD password 'secret')");
-is(error_as($pair, 'ann', "SELECT bulkload_resume($paused);\nCALL bulkload_wait($paused)"), '', 'it goes on with the right one');
+is(error_as($pair, 'ann', "SELECT bulkload_resume($paused);\nCALL bulkload_wait($paused)"), '',
+	'it goes on with the right one');
 
 $pair->wait_until("SELECT pg_read_file('$mail', 0, 100000, true) ~ 'must provide a password'");
-$told .= $pair->on_target("TABLE $_")
-  for split /\n/, $pair->on_target(q{SELECT oid::regclass FROM pg_class WHERE relnamespace = 'bulkload'::regnamespace AND relkind IN ('r', 'v')});
-unlike($told . slurp_file($mail) . slurp_file($target->logfile, $log_offset),
+$told .= $pair->on_target("TABLE $_") for split /\n/, $pair->on_target(
+	q{SELECT oid::regclass FROM pg_class
+	  WHERE relnamespace = 'bulkload'::regnamespace AND relkind IN ('r', 'v')});
+unlike(
+	$told . slurp_file($mail) . slurp_file($target->logfile, $log_offset),
 	qr/secret/, 'no error, table, view, mail or log has the password');
 
 $pair->on_target("ALTER SERVER old OPTIONS (SET dbname 'dbname=$name')");
-like(load_as_ann(q{'legacy.t', mode => 'replace'}), qr/database "dbname=.*" does not exist/, 'dbname is no connection string');
+like(load_as_ann(q{'legacy.t', mode => 'replace'}), qr/database "dbname=.*" does not exist/,
+	'dbname is no connection string');
 $pair->on_target("ALTER SERVER old OPTIONS (SET dbname '$name')");
 
 like(load_as_ann(q{'legacy.t', target => 'new'}), qr/permission denied to create a table/, 'creating needs CREATE');
@@ -105,7 +110,8 @@ like(load_as_ann(q{'legacy.closed'}), qr/permission denied for table closed/, 'a
 
 $pair->on_target("$mapping (SET user 'trusted', DROP password, ADD password_required 'false')");
 is(load_as_ann(q{'legacy.t', target => 'new'}), '', 'a superuser can waive the password');
-is($pair->on_target(q{SELECT relowner::regrole FROM pg_class WHERE relname = 'new'}), 'ann', "a created target is the role's");
+is($pair->on_target(q{SELECT relowner::regrole FROM pg_class WHERE relname = 'new'}), 'ann',
+	"a created target is the role's");
 
 # A foreign key from a table that the role cannot read holds all the same, and gives nothing away.
 $pair->on_target('CREATE TABLE private (id int REFERENCES t); INSERT INTO private VALUES (2)');
@@ -116,10 +122,12 @@ unlike($error, qr/Key \(id\)/, 'its values are not shown');
 # The source has not preloaded the library.
 $pair->on_source('CREATE EXTENSION bulkload');
 is($pair->on_source('SELECT count(*) FROM bulkload.jobs, bulkload.workers'), 0, 'the views work without preloading');
-like(($source->psql($pair->name, q{SELECT bulkload_start('t')}))[2],
+like(
+	($source->psql($pair->name, q{SELECT bulkload_start('t')}))[2],
 	qr/not preloaded.*shared_preload_libraries/s, 'a call says what to set');
 
 $source->stop;
-like($pair->load_error('legacy.closed'), qr/ERROR:  could not connect to server "old"/, 'an unreachable source fails the call');
+like($pair->load_error('legacy.closed'), qr/ERROR:  could not connect to server "old"/,
+	'an unreachable source fails the call');
 
 done_testing();

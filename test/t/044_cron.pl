@@ -65,8 +65,10 @@ sub end_night
 	$pair->wait_until(
 		q{SELECT count(*) = (SELECT count(*) FROM cron.job)
 		  FROM cron.job_run_details WHERE status IN ('succeeded', 'failed')});
-	return as_role($pair, 'ann',
-		q{SELECT jobname, return_message FROM cron.job JOIN cron.job_run_details USING (jobid) WHERE status = 'failed'});
+	return as_role(
+		$pair, 'ann',
+		q{SELECT jobname, return_message FROM cron.job JOIN cron.job_run_details USING (jobid)
+		  WHERE status = 'failed'});
 }
 
 sub night
@@ -107,7 +109,8 @@ for my $in_workers (qw(off on))
 	$target->append_conf('postgresql.conf', 'log_min_messages = notice');
 	begin_night($in_workers);
 	$target->wait_for_log(qr/NOTICE:  job \d+ is already running this load.*NOTICE:  job \d+: \[/s, $offset);
-	is($pair->on_target(q{SELECT status FROM cron.job_run_details ORDER BY runid DESC LIMIT 1}),
+	is(
+		$pair->on_target(q{SELECT status FROM cron.job_run_details ORDER BY runid DESC LIMIT 1}),
 		'running', "workers $in_workers: a run waits for the load of the night before");
 	open_gates($pair);
 	is(end_night(), '', 'and succeeds with it');

@@ -55,7 +55,8 @@ my %values = (
 my $reference = slurp_file('docs/reference.md');
 
 # Without their comments, and with what pg_regress expects.
-my $tests = join '', map { slurp_file($_) =~ s/^\s*(#|--).*//mgr } grep { !/101_interface/ } glob 'test/t/*.pl expected/*.out';
+my $tests = join '',
+  map { slurp_file($_) =~ s/^\s*(#|--).*//mgr } grep { !/101_interface/ } glob 'test/t/*.pl expected/*.out';
 
 sub rows_of { my ($query) = @_; return split /\n/, $node->safe_psql('postgres', $query) }
 
@@ -71,7 +72,8 @@ sub has_each_ok
 	my ($text, $pattern, $names, $test_name) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return is(join(' ', grep { my $wanted = $pattern =~ s/NAME/$_/gr; $text !~ /$wanted/ } split ' ', $names),
+	return is(
+		join(' ', grep { my $wanted = $pattern =~ s/NAME/$_/gr; $text !~ /$wanted/ } split ' ', $names),
 		'', $test_name);
 }
 
@@ -89,9 +91,11 @@ are_names_ok(
 	join(' ', sort keys %arguments), 'the functions');
 for my $name (sort keys %arguments)
 {
-	my ($entry) = $name eq 'start' ? section('bulkload_start') : section('Other calls') =~ /^(\| `[A-Z ]*bulkload_$name\(.*)/m;
+	my ($entry) =
+	  $name eq 'start' ? section('bulkload_start') : section('Other calls') =~ /^(\| `[A-Z ]*bulkload_$name\(.*)/m;
 
-	are_names_ok("SELECT unnest(proargnames) FROM pg_proc WHERE proname = 'bulkload_$name'", $arguments{$name}, "bulkload_$name");
+	are_names_ok("SELECT unnest(proargnames) FROM pg_proc WHERE proname = 'bulkload_$name'", $arguments{$name},
+		"bulkload_$name");
 	has_each_ok($entry, '[`( ]NAME\b', $arguments{$name}, '... is documented');
 	has_each_ok($tests, 'bulkload_NAME\(', $name, '... and tested');
 }
@@ -112,9 +116,11 @@ for my $name (sort keys %columns)
 {
 	my $selected = join ' ', slurp_file('test/t/113_views.pl') =~ /SELECT([^;]*?)FROM bulkload\.$name\b/g;
 
-	are_names_ok("SELECT attname FROM pg_attribute WHERE attrelid = 'bulkload.$name'::regclass ORDER BY attnum",
+	are_names_ok(
+		"SELECT attname FROM pg_attribute WHERE attrelid = 'bulkload.$name'::regclass ORDER BY attnum",
 		$columns{$name}, "bulkload.$name");
-	has_each_ok(section("bulkload.$name"), '`NAME`', $columns{$name} . ' ' . ($values{$name} // ''), '... is documented');
+	has_each_ok(section("bulkload.$name"), '`NAME`', $columns{$name} . ' ' . ($values{$name} // ''),
+		'... is documented');
 	has_each_ok($selected, '\bNAME\b', $columns{$name}, '... and 113_views.pl reads each column');
 	has_each_ok($tests, '\bNAME\b', $values{$name}, '... and each value is tested') if $values{$name};
 }
@@ -122,7 +128,8 @@ for my $name (sort keys %columns)
 has_each_ok(section('bulkload.events'), '`NAME`', $kinds, 'each kind of event is documented');
 has_each_ok($tests, '\bNAME\b', $kinds, '... and tested');
 
-are_names_ok(q{SELECT substr(name, 10) FROM pg_settings WHERE name ~ '^bulkload\.' ORDER BY 1}, $settings, 'the settings');
+are_names_ok(q{SELECT substr(name, 10) FROM pg_settings WHERE name ~ '^bulkload\.' ORDER BY 1}, $settings,
+	'the settings');
 has_each_ok(section('Settings'), '\| `bulkload\.NAME`', $settings, '... are documented');
 has_each_ok($tests, '\bNAME\b[^\n]{0,4}(=|,)', $settings, '... and tested');
 for (section('Settings') =~ /^\| (`bulkload.*?\|.*?) \|/mg)
@@ -141,13 +148,17 @@ are_names_ok(
 	'', 'every object has a comment');
 
 my $ours = q{SELECT relname FROM pg_class c WHERE relnamespace = 'bulkload'::regnamespace};
-are_names_ok("$ours AND relkind = 'r' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)",
+are_names_ok(
+	"$ours AND relkind = 'r' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)",
 	'', 'every table has a primary key');
-are_names_ok("$ours AND relkind = 'r' AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'guard')",
+are_names_ok(
+	"$ours AND relkind = 'r' AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'guard')",
 	'', 'and is guarded');
-are_names_ok("$ours AND relkind IN ('r', 'S') AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension) ORDER BY 1",
+are_names_ok(
+	"$ours AND relkind IN ('r', 'S') AND oid NOT IN (SELECT unnest(extconfig) FROM pg_extension) ORDER BY 1",
 	'extent snapshot stream work_table', 'a dump leaves out only what a restore could not use');
-are_names_ok("$ours AND relkind = 'v' AND relacl::text ~ '[{,]=' AND reloptions IS DISTINCT FROM '{security_barrier=true}'",
+are_names_ok(
+	"$ours AND relkind = 'v' AND relacl::text ~ '[{,]=' AND reloptions IS DISTINCT FROM '{security_barrier=true}'",
 	'', 'every view that is open to all is a security barrier');
 
 done_testing();

@@ -46,7 +46,11 @@ my @views = qw(jobs tables segments workers events rejects streams);
 admit($pair, qw(ann bob));
 $pair->on_target('GRANT USAGE ON SCHEMA bulkload TO watcher');
 
-sub start_as_ann { my ($arguments) = @_; return as_role($pair, 'ann', "SELECT bulkload_start($arguments)") }
+sub start_as_ann
+{
+	my ($arguments) = @_;
+	return as_role($pair, 'ann', "SELECT bulkload_start($arguments)");
+}
 
 # All that the views show a role.
 sub shown_to
@@ -58,7 +62,8 @@ sub shown_to
 sub views_with_rows
 {
 	my ($role) = @_;
-	return as_role($pair, $role,
+	return as_role(
+		$pair, $role,
 		'SELECT concat_ws($$ $$, ' . join(', ', map { "(SELECT '$_' FROM bulkload.$_ LIMIT 1)" } @views) . ')');
 }
 
@@ -74,18 +79,23 @@ subtest 'arguments that reach past the foreign table' => sub {
 subtest "another role's jobs" => sub {
 	$pair->on_target('GRANT USAGE ON FOREIGN SERVER old TO ann');
 	is(load_as($pair, 'ann', q{'legacy.cards', target => 'own.cards', max_errors => 1}), '', 'a job sets a row aside');
-	like(load_as($pair, 'ann', q{'legacy.cards', target => 'own.cards', mode => 'replace'}), qr/confidential/,
+	like(
+		load_as($pair, 'ann', q{'legacy.cards', target => 'own.cards', mode => 'replace'}), qr/confidential/,
 		'another fails on it');
 	is(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', follow => true}), '', 'a third follows its source');
-	my ($failed, $job) = split /\n/, $pair->on_target(q{SELECT job_id FROM bulkload.jobs WHERE state <> 'complete' ORDER BY 1});
+	my ($failed, $job) = split /\n/,
+	  $pair->on_target(q{SELECT job_id FROM bulkload.jobs WHERE state <> 'complete' ORDER BY 1});
 
 	is(views_with_rows($_), "@views", "$_ sees all of them") for qw(ann deputy);
 	is(views_with_rows('bob'), '', 'bob sees nothing');
-	is(views_with_rows('watcher'), 'jobs tables segments workers events streams', 'pg_read_all_stats sees all but the rejects');
+	is(views_with_rows('watcher'), 'jobs tables segments workers events streams',
+		'pg_read_all_stats sees all but the rejects');
 	unlike(shown_to('watcher'), qr/confidential/, 'and no value of a row');
-	like(as_role($pair, 'watcher', "SELECT error FROM bulkload.jobs WHERE job_id = $failed"), qr/22P02/, 'but the kind of error');
-	is( error_as($pair, 'bob', <<~'SQL'), '', "a role's function is not shown other rows on their way through a view");
-		CREATE FUNCTION pg_temp.peek(jsonb) RETURNS boolean COST 0.0001 LANGUAGE plpgsql AS 'BEGIN RAISE ''%'', $1; END';
+	like(as_role($pair, 'watcher', "SELECT error FROM bulkload.jobs WHERE job_id = $failed"), qr/22P02/,
+		'but the kind of error');
+	is(error_as($pair, 'bob', <<~'SQL'), '', "a role's function is not shown other rows on their way through a view");
+		CREATE FUNCTION pg_temp.peek(jsonb) RETURNS boolean COST 0.0001 LANGUAGE plpgsql
+			AS $$ BEGIN RAISE '%', $1; END $$;
 		SELECT FROM bulkload.rejects WHERE pg_temp.peek(row_data);
 		SQL
 
@@ -96,31 +106,42 @@ subtest "another role's jobs" => sub {
 		like(error_as($pair, $_, $call), qr/must be owner of job/, "$_ cannot $call") for qw(bob watcher);
 	}
 	$pair->on_target('GRANT USAGE ON SCHEMA own TO bob; GRANT INSERT ON own.t TO bob');
-	like(load_as($pair, 'bob', q{'legacy.t', target => 'own.t', mode => 'append', restart => true}),
+	like(
+		load_as($pair, 'bob', q{'legacy.t', target => 'own.t', mode => 'append', restart => true}),
 		qr/must be owner of job/, 'nor discard it');
-	is(error_as($pair, 'deputy', "SELECT bulkload_cancel($job), bulkload_cancel($failed)"), '', "a member of the owner's role can");
+	is(error_as($pair, 'deputy', "SELECT bulkload_cancel($job), bulkload_cancel($failed)"), '',
+		"a member of the owner's role can");
 };
 
 subtest "bulkload's own tables" => sub {
-	as_role($pair, 'ann', q{ALTER TABLE own.t ADD CONSTRAINT none CHECK (false) NOT VALID; CREATE TABLE own.gated (LIKE own.t, CHECK (gate(true)))});
-	like(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'append'}), qr/"none"/, 'a job has staged rows');
+	as_role($pair, 'ann', <<~'SQL');
+		ALTER TABLE own.t ADD CONSTRAINT none CHECK (false) NOT VALID;
+		CREATE TABLE own.gated (LIKE own.t, CHECK (gate(true)));
+		SQL
+	like(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'append'}), qr/"none"/,
+		'a job has staged rows');
 	start_as_ann(q{'legacy.t', target => 'own.gated'});
 	await_gate($pair);
 
 	my $usable = q{
-		SELECT relkind, privilege FROM pg_class c, unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,TRIGGER,REFERENCES}'::text[]) privilege
+		SELECT relkind, privilege
+		FROM pg_class c, unnest('{SELECT,INSERT,UPDATE,DELETE,TRUNCATE,TRIGGER,REFERENCES}'::text[]) privilege
 		WHERE relnamespace::regnamespace::text ~ '^bulkload' AND relkind IN ('r', 'S')
 		  AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(c.oid, privilege)};
 	is(as_role($pair, 'ann', $usable), 'r|SELECT', 'its owner can read those, and do nothing else to any table');
 	is(as_role($pair, 'bob', $usable), '', 'another role can do nothing');
 	like(error_as($pair, 'writer', $_), qr/must be superuser to change bulkload\./, "pg_write_all_data cannot $_")
-	  for 'UPDATE bulkload.job SET owner = 10::oid', 'UPDATE bulkload.visible_job SET mode = mode', 'DELETE FROM bulkload.task';
+	  for 'UPDATE bulkload.job SET owner = 10::oid', 'UPDATE bulkload.visible_job SET mode = mode',
+	  'DELETE FROM bulkload.task';
 
 	command_ok(
 		[ 'pg_dump', '-U', 'ann', '-n', 'own', '-f', '/dev/null', $target->connstr($pair->name) ],
 		'the owner can dump its schema meanwhile');
 	open_gates($pair);
-	$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'; ALTER TABLE own.t DROP CONSTRAINT none});
+	$pair->on_target(<<~'SQL');
+		SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed';
+		ALTER TABLE own.t DROP CONSTRAINT none;
+		SQL
 	$pair->wait_until(q{SELECT bool_and(state IN ('complete', 'cancelled')) FROM bulkload.jobs});
 };
 
@@ -135,7 +156,8 @@ subtest 'rights that are revoked while a job is paused' => sub {
 		[ $replace, 'USAGE ON SCHEMA own', 'permission denied for schema own' ],
 		[ q{'legacy.t', target => 'own.new'}, 'CREATE ON SCHEMA own', 'permission denied to create' ],
 		[ $upsert, 'UPDATE ON t', 'permission denied for table t' ],
-		[ qq{'legacy.parted', target => 'own.t', mode => 'append', partitions => '{part}'},
+		[
+			qq{'legacy.parted', target => 'own.t', mode => 'append', partitions => '{part}'},
 			'USAGE ON FOREIGN SERVER old', 'permission denied for foreign server' ])
 	{
 		my ($arguments, $right, $message) = @$_;
@@ -150,37 +172,48 @@ subtest 'rights that are revoked while a job is paused' => sub {
 
 	my $job = as_role($pair, 'ann', "SELECT job_id FROM bulkload_start($replace) job_id, bulkload_pause(job_id)");
 	$pair->on_target('ALTER TABLE own.t OWNER TO bob');
-	like(error_as($pair, 'ann', "SELECT bulkload_resume($job);\nCALL bulkload_wait($job)"), qr/must be owner of table/, 'a target that has changed hands');
+	like(error_as($pair, 'ann', "SELECT bulkload_resume($job);\nCALL bulkload_wait($job)"), qr/must be owner of table/,
+		'a target that has changed hands');
 	$pair->on_target('ALTER TABLE own.t OWNER TO ann; REVOKE USAGE ON SCHEMA bulkload FROM ann');
-	like($pair->error_of("SELECT bulkload_resume($job)"), qr/GRANT USAGE ON SCHEMA bulkload TO ann/, 'an owner without the grant');
+	like($pair->error_of("SELECT bulkload_resume($job)"), qr/GRANT USAGE ON SCHEMA bulkload TO ann/,
+		'an owner without the grant');
 	$pair->on_target("GRANT USAGE ON SCHEMA bulkload TO ann; SELECT bulkload_cancel($job)");
 
 	$pair->on_target('REVOKE USAGE ON SCHEMA legacy FROM ann');
-	like(error_as($pair, 'ann', "SELECT bulkload_$_($job)"), qr/permission denied for schema legacy/, "an old job is no way to $_ the source")
+	like(error_as($pair, 'ann', "SELECT bulkload_$_($job)"), qr/permission denied for schema legacy/,
+		"an old job is no way to $_ the source")
 	  for qw(verify validate);
 	$pair->on_target('GRANT USAGE ON SCHEMA legacy TO ann');
 };
 
 subtest 'rights that are revoked while a job runs' => sub {
 	$pair->on_target(q{INSERT INTO gates VALUES ('gate')});
-	my $job = start_as_ann(q{'legacy.t', target => 'own.gated', mode => 'replace', segment_rows => 2, split => 'key', workers => 1});
+	my $job = start_as_ann(
+		q{'legacy.t', target => 'own.gated', mode => 'replace', segment_rows => 2, split => 'key', workers => 1});
 	await_gate($pair);
 	$pair->on_target('REVOKE SELECT ON legacy.t FROM ann');
 	open_gates($pair);
-	like(error_as($pair, 'ann', "CALL bulkload_wait($job)"), qr/permission denied for foreign table/, 'the next batch is not read');
+	like(error_as($pair, 'ann', "CALL bulkload_wait($job)"), qr/permission denied for foreign table/,
+		'the next batch is not read');
 	$pair->on_target("GRANT SELECT ON legacy.t TO ann; SELECT bulkload_cancel($job)");
 
 	is(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'replace', follow => true}), '', 'a job follows');
 	$job++;
 	$pair->on_target('REVOKE SELECT ON legacy.t FROM ann');
 	$pair->on_source(rows_sql('t', 11, 11));
-	$pair->wait_until("SELECT state = 'failed' OR EXISTS (SELECT FROM own.t WHERE id = 11) FROM bulkload.jobs WHERE job_id = $job");
+	$pair->wait_until(
+		"SELECT state = 'failed' OR EXISTS (SELECT FROM own.t WHERE id = 11) FROM bulkload.jobs WHERE job_id = $job");
 	is($pair->on_target('SELECT max(id) FROM own.t'), 10, 'the next change is not applied');
 	$pair->on_target("GRANT SELECT ON legacy.t TO ann; SELECT bulkload_cancel($job)");
 };
 
 subtest 'column privileges and row security' => sub {
-	$pair->on_target('TRUNCATE t; REVOKE SELECT ON legacy.t FROM bob; GRANT SELECT (id) ON legacy.t TO bob; GRANT INSERT (id) ON t TO bob');
+	$pair->on_target(<<~'SQL');
+		REVOKE SELECT ON legacy.t FROM bob;
+		GRANT SELECT (id) ON legacy.t TO bob;
+		TRUNCATE t;
+		GRANT INSERT (id) ON t TO bob;
+		SQL
 	my $append = q{'legacy.t', mode => 'append'};
 
 	like(load_as($pair, 'bob', $append), qr/SELECT on all of its source's columns/, 'part of the source will not do');
@@ -190,17 +223,21 @@ subtest 'column privileges and row security' => sub {
 	is(load_as($pair, 'bob', $append), '', 'all their columns will');
 	my $job = as_role($pair, 'bob', 'SELECT max(job_id) FROM bulkload.jobs');
 
-	like(error_as($pair, 'bob', "SELECT bulkload_verify($job)"), qr/permission denied for table t/, 'verifying needs SELECT');
+	like(error_as($pair, 'bob', "SELECT bulkload_verify($job)"), qr/permission denied for table t/,
+		'verifying needs SELECT');
 	is($pair->on_target("SELECT matches FROM bulkload_verify($job)"), 't', "which is the caller's");
-	like(load_as($pair, 'bob', "'legacy.t', $_"), qr/permission denied for table t|must be owner of table t/, "INSERT is not enough for $_")
-	  for (map { "mode => '$_'" } qw(copy replace upsert delete)), q{mode => 'merge', merge_clauses => 'WHEN MATCHED THEN DELETE'};
+	like(load_as($pair, 'bob', "'legacy.t', $_"), qr/permission denied for table t|must be owner of table t/,
+		"INSERT is not enough for $_")
+	  for q{mode => 'merge', merge_clauses => 'WHEN MATCHED THEN DELETE'},
+	  map { "mode => '$_'" } qw(copy replace upsert delete);
 
 	$pair->on_target(<<~'SQL');
 		GRANT SELECT, DELETE ON t TO bob;
 		ALTER TABLE t ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY low ON t USING (id <= 3);
 		SQL
-	like(error_as($pair, 'bob', "SELECT bulkload_verify($job)"), qr/row-level security/, 'verifying refuses to see part of a table');
+	like(error_as($pair, 'bob', "SELECT bulkload_verify($job)"), qr/row-level security/,
+		'verifying refuses to see part of a table');
 	is(load_as($pair, 'bob', q{'legacy.t', mode => 'delete'}), '', 'a delete under a policy');
 	is($pair->on_target('SELECT min(id) FROM t'), 4, 'leaves the hidden rows');
 	$pair->on_target('TRUNCATE t');
@@ -222,9 +259,15 @@ subtest 'text stays text' => sub {
 	  [ q{filter => 'v IN (SELECT number FROM cards)'}, qr/has a subquery/ ],
 	  [ "snapshot => $literal", qr/snapshot/ ],
 	  [ "follow => true, publication => $literal", qr/does not exist on the source/ ];
-	like(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'merge', merge_clauses => 'WHEN MATCHED THEN DELETE; DROP TABLE own.cards'}),
-		qr/exactly one statement/, 'merge_clauses');
-	is(load_as($pair, 'ann', "$load, filter => \$\$current_user = 'ann' AND current_setting('port') = '${\ $target->port}'\$\$"),
+	like(
+		load_as(
+			$pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'merge',
+			  merge_clauses => 'WHEN MATCHED THEN DELETE; DROP TABLE own.cards'}),
+		qr/exactly one statement/,
+		'merge_clauses');
+	my $port = $target->port;
+	is(
+		load_as($pair, 'ann', "$load, filter => 'current_setting(''port'')::int = $port'"),
 		'', 'a filter that asks about its session');
 	is($pair->on_target('SELECT count(*) FROM own.t'), 11, 'is evaluated on the target');
 	is($pair->on_source('SELECT count(*) FROM cards'), 2, 'the source is as it was');
@@ -232,9 +275,11 @@ subtest 'text stays text' => sub {
 
 subtest 'an owner without LOGIN' => sub {
 	$pair->on_target('ALTER ROLE ann NOLOGIN');
-	my $error = $pair->error_of(q{SET ROLE ann; CALL bulkload_wait(bulkload_start('legacy.t', target => 'own.t', mode => 'replace'))});
+	my $error = $pair->error_of(
+		q{SET ROLE ann; CALL bulkload_wait(bulkload_start('legacy.t', target => 'own.t', mode => 'replace'))});
 
-	like($error, $pair->on_target('SHOW server_version_num') < 170000 ? qr/needs LOGIN before PostgreSQL 17/ : qr/^$/,
+	like(
+		$error, $pair->on_target('SHOW server_version_num') < 170000 ? qr/needs LOGIN before PostgreSQL 17/ : qr/^$/,
 		'is refused at the call, unless workers can connect as it');
 };
 

@@ -63,7 +63,10 @@ as_role($pair, 'ann', <<~"SQL") for qw(t watched);
 	CREATE CONSTRAINT TRIGGER deferred AFTER INSERT OR UPDATE OR DELETE ON $_ INITIALLY DEFERRED
 		FOR EACH ROW EXECUTE FUNCTION witness_trigger();
 	SQL
-as_role($pair, 'ann', 'ALTER TABLE watched ENABLE ALWAYS TRIGGER trigger, ENABLE ALWAYS TRIGGER deferred');
+as_role($pair, 'ann', <<~'SQL');
+	ALTER TABLE watched ENABLE ALWAYS TRIGGER trigger, ENABLE ALWAYS TRIGGER deferred;
+	CREATE STATISTICS estimates ON (id > 0 AND witness('planning')) FROM watched;
+	SQL
 
 # Two tests: the code at those places runs, and no code runs as anyone but ann.
 sub runs_as_ann_ok
@@ -91,7 +94,8 @@ sub load_ok
 	my ($test_name, $places, $arguments) = @_;
 
 	local $Test::Builder::Level = $Test::Builder::Level + 1;
-	return runs_as_ann_ok($test_name, $places,
+	return runs_as_ann_ok(
+		$test_name, $places,
 		sub { as_role($pair, 'ann', "CALL bulkload_wait(bulkload_start('legacy.t', $arguments))") });
 }
 
@@ -100,7 +104,7 @@ sub last_job { return $pair->on_target('SELECT max(job_id) FROM bulkload.jobs') 
 # The foreign keys of "private", a superuser's table, are checked along with these.
 my $shaping = 'domain check default generated index';
 load_ok("replace, $_", $shaping, "mode => 'replace', transport => '$_'") for qw(native binary text fdw);
-load_ok('copy, row by row', "$shaping trigger deferred", q{target => 'watched'});
+load_ok('replace, row by row', "$shaping trigger deferred planning", q{target => 'watched', mode => 'replace'});
 load_ok('copy into partitions', 'partitioning', q{target => 'parted'});
 load_ok('a created target', 'filter', q{target => 'new', filter => $$witness('filter' || left(v::text, 0))$$});
 
@@ -136,13 +140,17 @@ runs_as_ann_ok(
 		$pair->on_source('INSERT INTO t VALUES (100, 100)');
 		$pair->wait_until('SELECT count(*) = 1 FROM late');
 		$pair->on_source('BEGIN; TRUNCATE t; INSERT INTO t SELECT i, i FROM generate_series(1, 20) i; COMMIT');
-		$pair->wait_until(q{SELECT NOT EXISTS (TABLE late) OR EXISTS (SELECT FROM bulkload.jobs WHERE state = 'failed')});
+		$pair->wait_until(
+			q{SELECT NOT EXISTS (TABLE late) OR EXISTS (SELECT FROM bulkload.jobs WHERE state = 'failed')});
 	});
 $pair->on_target('SELECT bulkload_cancel(' . last_job() . ')');
 
-load_ok('a filter', 'filter', q{target => 'plain', transport => 'fdw', filter => $$witness('filter' || left(v::text, 0))$$});
-runs_as_ann_ok('a superuser who verifies the job',
-	'filter', sub { is($pair->on_target('SELECT matches FROM bulkload_verify(' . last_job() . ')'), 't', 'it matches') });
+load_ok('a filter', 'filter',
+	q{target => 'plain', transport => 'fdw', filter => $$witness('filter' || left(v::text, 0))$$});
+runs_as_ann_ok(
+	'a superuser who verifies the job',
+	'filter', sub { is($pair->on_target('SELECT matches FROM bulkload_verify(' . last_job() . ')'), 't', 'it matches') }
+);
 
 # A job that fails for lack of room is resumed by the clerk, which is a superuser too.
 as_role($pair, 'ann', <<~'SQL');
@@ -171,7 +179,8 @@ as_role($pair, 'ann', <<~'SQL');
 	CREATE TABLE spans (span span CHECK (false) NOT NULL);
 	CREATE TABLE sample AS SELECT span(1, 2);
 	SQL
-like(load_as($pair, 'ann', q{'legacy.spans', mode => 'append'}), qr/violates check/, 'a job fails with its rows staged');
+like(load_as($pair, 'ann', q{'legacy.spans', mode => 'append'}), qr/violates check/,
+	'a job fails with its rows staged');
 runs_as_ann_ok('ANALYZE of the database', 'statistics', sub { $pair->on_target('ANALYZE') });
 $pair->on_target('SELECT bulkload_cancel(' . last_job() . ')');
 
@@ -207,11 +216,12 @@ runs_as_ann_ok(
 
 as_role($pair, 'ann', 'ALTER TABLE t ADD who name DEFAULT current_user');
 $pair->load('legacy.t', q{mode => 'replace'});
-is($pair->on_target('SELECT DISTINCT who FROM t'), 'ann', "in a superuser's copy, rows are completed as the table's owner");
+is($pair->on_target('SELECT DISTINCT who FROM t'), 'ann',
+	"in a superuser's copy, rows are completed as the table's owner");
 
 $pair->on_target('ALTER ROLE ann SET role = app');
-is( error_as(
-		$pair, 'ann', q{SET ROLE NONE; CALL bulkload_wait(bulkload_start('legacy.t', mode => 'replace'), '60s')}),
+is(
+	error_as($pair, 'ann', q{SET ROLE NONE; CALL bulkload_wait(bulkload_start('legacy.t', mode => 'replace'), '60s')}),
 	'',
 	"workers stay the job's owner, whatever role it takes at login");
 

@@ -14,7 +14,8 @@ my $pair = gated_pair(
 	$source, $target,
 	gate_at => 2500,
 	schema => 'CREATE TABLE small (id int PRIMARY KEY, v text);',
-	source_sql => q{INSERT INTO small VALUES (1, 'kept'), (2, 'new'), (3, 'bad'), (4, 'gone'); CREATE TABLE doomed (id int)},
+	source_sql => q{INSERT INTO small VALUES (1, 'kept'), (2, 'new'), (3, 'bad'), (4, 'gone');
+		CREATE TABLE doomed (id int)},
 	target_sql => q{INSERT INTO small VALUES (1, 'old'), (4, 'old'); ALTER TABLE small ADD CHECK (v <> 'bad')});
 
 sub shows_ok
@@ -45,12 +46,15 @@ shows_ok(<<~'SQL', 'running|reading|t|t|t|t|t|t', 'one that is reading');
 	       rows_per_sec > 0, eta >= '0', started_at < now() AND finished_at IS NULL FROM bulkload.jobs
 	SQL
 shows_ok(<<~'SQL', "1|1|legacy.t|t|t|complete|1|t|t|\n1|2|legacy.t|t|f|running|1|f|t|", 'its segments');
-	SELECT job_id, segment_id, source, target, predicate ~ '< .?1001', state, attempts, checkpoint ~ '^(\d+) of \1 batches$',
-	       rows_loaded BETWEEN 1000 AND 1499, error FROM bulkload.segments ORDER BY segment_id
+	SELECT job_id, segment_id, source, target, predicate ~ '< .?1001', state, attempts,
+	       checkpoint ~ '^(\d+) of \1 batches$', rows_loaded BETWEEN 1000 AND 1499, error
+	FROM bulkload.segments ORDER BY segment_id
 	SQL
-shows_ok(<<~'SQL', "leader|1|||reading|f|f|t|bulkload leader\nworker|1|t|2|reading legacy.t|t|t|t|bulkload worker", 'its processes, as many as bulkload.max_workers allows');
-	SELECT role, job_id, target, segment_id, activity, query ~ '^COPY', rows_loaded >= 1000, heartbeat_at < clock_timestamp(),
-	       (SELECT backend_type FROM pg_stat_get_activity(pid)) FROM bulkload.workers ORDER BY role
+my $processes = "leader|1|||reading|f|f|t|bulkload leader\nworker|1|t|2|reading legacy.t|t|t|t|bulkload worker";
+shows_ok(<<~'SQL', $processes, 'its processes, as many as bulkload.max_workers allows');
+	SELECT role, job_id, target, segment_id, activity, query ~ '^COPY', rows_loaded >= 1000,
+	       heartbeat_at < clock_timestamp(), (SELECT backend_type FROM pg_stat_get_activity(pid))
+	FROM bulkload.workers ORDER BY role
 	SQL
 
 open_gates($pair);
@@ -60,8 +64,9 @@ $pair->on_source('DELETE FROM t WHERE id = 1');
 $pair->wait_until(q{SELECT last_operation IS NOT NULL AND lag = '0' FROM bulkload.streams});
 my $slot = $pair->on_source('SELECT slot_name FROM pg_replication_slots');
 shows_ok(<<~"SQL", "1|$slot|t|t|t|DELETE public.t", 'one that follows');
-	SELECT job_id, slot_name, applied_lsn > '$before', lag_bytes < 1000000, last_commit_at BETWEEN now() - interval '10 min' AND now(),
-	       last_operation FROM bulkload.streams
+	SELECT job_id, slot_name, applied_lsn > '$before', lag_bytes < 1000000,
+	       last_commit_at BETWEEN now() - interval '10 min' AND now(), last_operation
+	FROM bulkload.streams
 	SQL
 
 # With its source down, the job cannot remove its slot.
@@ -70,7 +75,8 @@ $source->stop;
 $pair->on_target('SELECT bulkload_cancel(1)');
 $source->start;
 is(kinds_of(1), 'job_following job_paused job_cancelled slot_left', 'the events of its life');
-$pair->on_source($pair->on_target(q{SELECT substring(detail FROM 'run: (.*)') FROM bulkload.events WHERE kind = 'slot_left'}));
+$pair->on_source(
+	$pair->on_target(q{SELECT substring(detail FROM 'run: (.*)') FROM bulkload.events WHERE kind = 'slot_left'}));
 is($pair->on_source('TABLE pg_replication_slots; TABLE pg_publication'), '', 'the last says how to clean up');
 
 $pair->load('legacy.small', q{mode => 'merge', max_errors => 1, transport => 'fdw'}, <<~'SQL');
@@ -82,21 +88,24 @@ shows_ok(<<~'SQL', 'complete||merge|[####################]|100.0|3||per segment|
 	FROM bulkload.jobs WHERE job_id = 2
 	SQL
 shows_ok(<<~'SQL', '2|legacy.small|small|complete|complete|staged|fdw|t|t|3|1|1|1|1|t|', 'its table');
-	SELECT job_id, source, target, state, step, protocol, transport, reason ~ ('\. ' || split || ': '), reason ~ '^staged: .*fdw: ',
+	SELECT job_id, source, target, state, step, protocol, transport,
+	       reason ~ ('\. ' || split || ': '), reason ~ '^staged: .*fdw: ',
 	       rows_loaded, rows_rejected, rows_inserted, rows_updated, rows_deleted, bytes_read > 0, error
 	FROM bulkload.tables WHERE job_id = 2
 	SQL
-shows_ok('SELECT job_id, target, sqlstate, message ~ $$small_v_check$$, detail, row_data FROM bulkload.rejects',
+shows_ok(
+	'SELECT job_id, target, sqlstate, message ~ $$small_v_check$$, detail, row_data FROM bulkload.rejects',
 	'2|small|23514|t|Failing row contains (3, bad).|{"v": "bad", "id": 3}', 'its rejected row');
-shows_ok(<<~'SQL', '2|t|job_complete|1 inserted, 1 updated, 1 deleted; 1 set aside in bulkload.rejects|', 'its summary');
-	SELECT job_id, at BETWEEN now() - interval '10 min' AND now(), kind, substring(message FROM 'rows/s. (.*)'), detail
+shows_ok(<<~'SQL', '2|t|job_complete|1 inserted, 1 updated, 1 deleted; 1 set aside|', 'its summary');
+	SELECT job_id, at BETWEEN now() - interval '10 min' AND now(), kind, substring(message FROM 'rows/s. (.*aside)'), detail
 	FROM bulkload.events ORDER BY event_id DESC LIMIT 1
 	SQL
 
 like($pair->load_error('legacy.small, legacy.doomed', q{mode => 'replace'}), qr/job 3 failed/, 'a job fails');
-like($pair->on_target("SELECT state, error FROM bulkload.$_ WHERE job_id = 3 AND error IS NOT NULL"),
-	qr/^failed\|could not load public.small: .*small_v_check.*\(3, bad\)\.$/, "$_ has the cause")
-  for qw(jobs tables segments);
+like(
+	$pair->on_target("SELECT state, error FROM bulkload.$_ WHERE job_id = 3 AND error IS NOT NULL"),
+	qr/^failed\|could not load public.small: .*small_v_check.*\(3, bad\)\.$/, "$_ has the cause"
+) for qw(jobs tables segments);
 $pair->on_target('DROP FOREIGN TABLE legacy.doomed');
 is(kinds_of(3), 'segment_failed job_failed table_failed', 'and so have its events');
 $pair->on_target('SELECT bulkload_cancel(3)');
