@@ -323,10 +323,12 @@ choose_width(Comparison *comparison)
 		char *select =
 			psprintf("0, coalesce(floor((max(%s)::numeric - min(%s)) / %d) + 1, 1)", key,
 					 key, BUCKETS);
-		SourceField *pair = linitial(
-			fetch_pairs(comparison, side, range_select(&side->range, select, -1)));
 
-		width = Max(width, pg_strtoint64(pair[1]));
+		/* That is one row, or none if mysql_fdw has lost its connection. */
+		foreach_ptr (
+			SourceField, pair,
+			fetch_pairs(comparison, side, range_select(&side->range, select, -1)))
+			width = Max(width, pg_strtoint64(pair[1]));
 	}
 	comparison->width = width;
 }
