@@ -80,7 +80,7 @@ $mariadb->query(<<~'SQL');
 	INSERT INTO floats VALUES (1, 1.2345678, 16777215, 1234567.5, 0.1e0 + 0.2e0), (2, 3.4028234e38, 1e-44, NULL, 1e308);
 	SET sql_mode = '';
 	CREATE TABLE keyed (code varchar(40) PRIMARY KEY, number varchar(9), day date NOT NULL, at datetime, KEY (day));
-	INSERT INTO keyed SELECT concat(elt(seq % 4 + 1, 'a', 'B', '\\', "'"), md5(seq)), seq + 1,
+	INSERT INTO keyed SELECT concat(elt(seq % 4 + 1, 'a', 'B', '\\', "'"), md5(seq)), IF(seq = 1, 9, 100 + seq % 800),
 	                         IF(seq % 10, '2020-01-01' + INTERVAL seq DIV 3 DAY, '0000-00-00'), now()
 	FROM seq_1_to_1000;
 	CREATE TABLE letters (id int PRIMARY KEY, body text);
