@@ -185,7 +185,7 @@ subtest 'killing MariaDB' => sub {
 
 	# Each worker may spend an attempt on finding its connection dead.
 	$pair->on_target('ALTER SYSTEM SET bulkload.max_attempts = 10; SELECT pg_reload_conf()');
-	my $job = $pair->start('shop.t', q{mode => 'replace'}, 'workers => 2', q{max_rate => '50kB'});
+	my $job = $pair->start('shop.t', q{mode => 'replace'}, 'workers => 2', q{max_rate => '5kB'});
 
 	$pair->wait_until("SELECT rows_loaded > 0 FROM bulkload.jobs WHERE job_id = $job");
 	$mariadb->stop;
