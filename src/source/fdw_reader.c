@@ -40,7 +40,7 @@ plan_portably(const char *sql)
 	PlannedStmt *plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
 
 	scope_leave(scope);
-	mysql_widen_floats(plan);
+	mysql_amend_query(plan);
 	return plan;
 }
 

@@ -4,17 +4,14 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "foreign/foreign.h"
 #include "mb/pg_wchar.h"
-#include "parser/parsetree.h"
 #include "utils/builtins.h"
 
 #include "compat.h"
 #include "source/foreign.h"
 #include "source/mysql.h"
 #include "util/names.h"
-#include "util/sql.h"
 
 #define LONGEST_BLOB 8192
 
@@ -57,100 +54,6 @@ mysql_check_columns(Relation foreign, Oid server)
 		if (column->attlen == -1 && type != NUMERICOID && type != BYTEAOID)
 			check_character_set(GetForeignServer(server), NameStr(column->attname));
 	}
-}
-
-/* The scan that a query on one table ends in, if that is mysql_fdw's own. */
-static ForeignScan *
-find_scan(Plan *plan)
-{
-	ForeignScan *scan = (ForeignScan *) plan;
-
-	if (plan == NULL)
-		return NULL;
-	if (IsA(plan, SubqueryScan))
-		return find_scan(((SubqueryScan *) plan)->subplan);
-	if (!IsA(plan, ForeignScan))
-		return find_scan(plan->lefttree);
-	return scan->scan.scanrelid > 0 && foreign_wrapper(scan->fs_server) == WRAPPER_MYSQL ?
-			   scan :
-			   NULL;
-}
-
-static bool
-is_float(Form_pg_attribute column)
-{
-	return !column->attisdropped && (getBaseType(column->atttypid) == FLOAT4OID ||
-									 getBaseType(column->atttypid) == FLOAT8OID);
-}
-
-/* How the wrapper's query for these columns begins, or how we would have it begin. */
-static char *
-select_clause(Relation foreign, const List *attnums, bool widened)
-{
-	List *columns = NIL;
-	ListCell *cell;
-
-	foreach (cell, attnums)
-	{
-		int attnum = lfirst_int(cell);
-		char *name = psprintf(
-			"`%s`", names_replace(foreign_remote_column(foreign, attnum), "`", "``"));
-
-		/* This makes a DOUBLE of a number, and unlike a cast leaves a string alone. */
-		if (widened && is_float(TupleDescAttr(foreign->rd_att, attnum - 1)))
-			name = psprintf("IF(TRUE, %s, 0e0)", name);
-		columns = lappend(columns, name);
-	}
-	return psprintf("SELECT %s FROM ", columns ? names_join(columns, ", ") : "NULL");
-}
-
-/*
- * The wrapper keeps its query, and then the numbers of that query's columns, at the
- * head of fdw_private.  That is no interface, so it counts only if the two agree.
- */
-static bool
-widen_query(Relation foreign, List *private)
-{
-	List *attnums;
-	char *plain;
-
-	if (list_length(private) < 2 || linitial(private) == NULL ||
-		!IsA(linitial(private), String) ||
-		((attnums = lsecond(private)) != NIL && !IsA(attnums, IntList)))
-		return false;
-	plain = select_clause(foreign, attnums, false);
-	if (strncmp(strVal(linitial(private)), plain, strlen(plain)) != 0)
-		return false;
-	linitial(private) = makeString(psprintf("%s%s", select_clause(foreign, attnums, true),
-											strVal(linitial(private)) + strlen(plain)));
-	return true;
-}
-
-/*
- * The client library rounds a FLOAT to six digits, but not a DOUBLE.  The wrapper pushes
- * no cast down, so we put one into the query that it has planned.
- */
-void
-mysql_widen_floats(PlannedStmt *statement)
-{
-	ForeignScan *scan = find_scan(statement->planTree);
-	Relation foreign;
-
-	if (scan == NULL)
-		return;
-	foreign =
-		table_open(rt_fetch(scan->scan.scanrelid, statement->rtable)->relid, NoLock);
-	if (!widen_query(foreign, scan->fdw_private))
-		for (int i = 0; i < foreign->rd_att->natts; i++)
-			if (getBaseType(TupleDescAttr(foreign->rd_att, i)->atttypid) == FLOAT4OID)
-				ereport(
-					ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg(
-						"this mysql_fdw would read only six digits of column \"%s\" of %s",
-						NameStr(TupleDescAttr(foreign->rd_att, i)->attname),
-						relation_label(RelationGetRelid(foreign))),
-					errhint("Load a view that casts it to DOUBLE."));
-	table_close(foreign, NoLock);
 }
 
 /* Does the source find a row that meets a condition?  False if it cannot be asked. */
@@ -223,7 +126,7 @@ mysql_check_zero_bytes(const Range *range, const RowFormat *format)
 			(type != TEXTOID && type != VARCHAROID && type != BPCHAROID))
 			continue;
 		names = lappend(names, remote_quote(format->columns[i].name));
-		tests = lappend(tests, psprintf("%s ~* E'\\\\x00'", (char *) llast(names)));
+		tests = lappend(tests, mysql_has_zero_byte(llast(names)));
 	}
 	if (tests != NIL && source_has(range, psprintf("(%s)", names_join(tests, " OR "))))
 		ereport(

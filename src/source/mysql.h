@@ -10,10 +10,14 @@
 
 #include "source/reader.h"
 
+/* mysql.c */
 extern void mysql_check_columns(Relation foreign, Oid server);
-extern void mysql_widen_floats(PlannedStmt *statement);
 extern void mysql_check_row_count(const Range *range, const RowFormat *format, int64 rows,
 								  int64 count_before);
 extern void mysql_check_zero_bytes(const Range *range, const RowFormat *format);
+
+/* mysql_query.c */
+extern char *mysql_has_zero_byte(const char *column);
+extern void mysql_amend_query(PlannedStmt *statement);
 
 #endif
