@@ -126,10 +126,10 @@ rises_here(const Key *key, const Bound *lower, const Bound *upper)
 		sides[1] = lappend(
 			sides[1], key_literal(list_nth(key->columns, i), list_nth(upper->values, i)));
 	}
-	return row_bool(linitial(fdw_select(psprintf("SELECT (%s) < (%s) AS rises",
-												 names_join(sides[0], ", "),
-												 names_join(sides[1], ", ")))),
-					"rises");
+	return row_bool(
+		fdw_row(psprintf("SELECT (%s) < (%s) AS rises", names_join(sides[0], ", "),
+						 names_join(sides[1], ", "))),
+		"rises");
 }
 
 static Range
@@ -195,11 +195,11 @@ measure(const Cutter *cutter, const Bound *lower, const Bound *upper)
 
 	if (!is_integer(cutter->column))
 		return (Span){.rows = fdw_count(&range)};
-	row = linitial(fdw_select(
+	row = fdw_row(
 		range_select(&range,
 					 psprintf("min(%s)::int8 AS least, max(%s)::int8 AS most, count(*)",
 							  column, column),
-					 -1)));
+					 -1));
 	span = (Span){row_int(row, "least"), row_int(row, "most"), row_int(row, "count")};
 
 	/* On the source the column may be text, of which min() is not the least number. */
@@ -325,9 +325,9 @@ guess_row_bytes(const Splitter *splitter, const Range *whole)
 		return bytes;
 	return bytes +
 		   row_int(
-			   linitial(fdw_select(psprintf(
+			   fdw_row(psprintf(
 				   "SELECT avg(pg_column_size(sample.*))::int8 AS bytes FROM (%s) AS sample",
-				   range_select(whole, names_join(strings, ", "), SAMPLE_ROWS)))),
+				   range_select(whole, names_join(strings, ", "), SAMPLE_ROWS))),
 			   "bytes");
 }
 

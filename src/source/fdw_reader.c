@@ -56,10 +56,25 @@ fdw_select(const char *sql)
 	return rows;
 }
 
+/* For an aggregate, whose one row mysql_fdw drops if the connection is lost just then. */
+Row *
+fdw_row(const char *sql)
+{
+	List *rows = fdw_select(sql);
+
+	if (rows == NIL)
+		ereport(
+			ERROR, errcode(ERRCODE_FDW_UNABLE_TO_CREATE_EXECUTION),
+			errmsg("the wrapper returned no row"), errdetail("The query was: %s.", sql),
+			errhint(
+				"Check the connection, and the types of the foreign table's columns."));
+	return linitial(rows);
+}
+
 int64
 fdw_count(const Range *range)
 {
-	return row_int(linitial(fdw_select(range_select(range, "count(*)", -1))), "count");
+	return row_int(fdw_row(range_select(range, "count(*)", -1)), "count");
 }
 
 /* The wrapper's own guess at the size of its rows. */

@@ -13,6 +13,7 @@
 #include "access/tupdesc.h"
 
 #include "source/describe.h"
+#include "util/sql.h"
 
 typedef enum Travel
 {
@@ -55,6 +56,7 @@ extern char *binary_reader_as_text(const char *expression);
 extern const char *native_obstacle(Source *source);
 extern void fdw_reader_close(Reader *base);
 extern List *fdw_select(const char *sql);
+extern Row *fdw_row(const char *sql);
 extern int64 fdw_count(const Range *range);
 extern int64 fdw_estimate_bytes(const Range *range);
 extern bool fdw_pushes_down(const Range *range);

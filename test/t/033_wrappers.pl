@@ -168,6 +168,9 @@ subtest 'what mysql_fdw gets wrong silently' => sub {
 	$mariadb->query(q{ALTER TABLE shop.letters MODIFY body mediumtext;
 		UPDATE shop.letters SET body = repeat('x', 70000) WHERE id = 3});
 	like(error_of('letters'), qr/returned 2 of 30 rows.*as text/s, 'so does any scan that ends early');
+	$pair->on_target('ALTER FOREIGN TABLE shop.letters ALTER body TYPE int');
+	like(error_of('letters', q{split_columns => '{body}'}, 'restart => true'),
+		qr/returned no row/, 'and an aggregate that does so is an error');
 
 	$pair->on_target('ALTER FOREIGN TABLE shop.floats ALTER "a`b" TYPE float8');
 	my $job = $pair->load('shop.floats', 'max_rows => 2');
