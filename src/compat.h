@@ -8,9 +8,9 @@
 #ifndef BULKLOAD_COMPAT_H
 #define BULKLOAD_COMPAT_H
 
+#include "access/attmap.h"
 #include "access/genam.h"
 #include "access/tupdesc.h"
-#include "access/attmap.h"
 #include "catalog/index.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_foreign_server.h"

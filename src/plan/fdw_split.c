@@ -44,8 +44,8 @@ typedef struct Cutter
 } Cutter;
 
 /*
- * A bare column is no good for this.  Our planner may answer from the foreign table's
- * NOT NULL, which is only a promise, and to MySQL a zero date is both NULL and not.
+ * What to test for NULL.  Of a bare column, our planner may answer from the foreign
+ * table's NOT NULL, which is only a promise; and to MySQL a zero date is NULL and not.
  */
 static char *
 null_sql(const Range *whole, char *column)
@@ -311,6 +311,7 @@ guess_row_bytes(const Splitter *splitter, const Range *whole)
 	TupleDesc desc = splitter->mapping->foreign->rd_att;
 	int64 bytes = (int64) GUESSED_COLUMN_BYTES * (desc->natts + 2);
 	List *strings = NIL;
+	char *sql;
 
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -323,12 +324,9 @@ guess_row_bytes(const Splitter *splitter, const Range *whole)
 	}
 	if (strings == NIL)
 		return bytes;
-	return bytes +
-		   row_int(
-			   fdw_row(psprintf(
-				   "SELECT avg(pg_column_size(sample.*))::int8 AS bytes FROM (%s) AS sample",
-				   range_select(whole, names_join(strings, ", "), SAMPLE_ROWS))),
-			   "bytes");
+	sql = psprintf("SELECT avg(pg_column_size(sample.*))::int8 FROM (%s) AS sample",
+				   range_select(whole, names_join(strings, ", "), SAMPLE_ROWS));
+	return bytes + row_int(fdw_row(sql), "avg");
 }
 
 /* Into batches, with the given bounds among theirs. */

@@ -156,6 +156,8 @@ fetch_left_out(Source *source, const char *table, Blueprint *blueprint)
 			"SELECT DISTINCT what COLLATE \"C\""
 			" FROM " TREE " JOIN pg_class c ON c.oid = relid, LATERAL (VALUES"
 			"  ('CHECK constraints', c.relchecks > 0),"
+			"  ('NOT NULL constraints that are NOT VALID', EXISTS ("
+			"    SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated)),"
 			"  ('column storage and compression', EXISTS ("
 			"    SELECT FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid"
 			"    AND (attstorage <> typstorage OR to_jsonb(a) ->> 'attcompression' <> ''))),"

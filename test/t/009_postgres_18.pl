@@ -40,6 +40,7 @@ $pair->same_rows_ok('stay', 'several rows may cover a period between them');
 
 $pair->load('legacy.loose', q{target => 'created'});
 is($pair->on_target('SELECT * FROM created ORDER BY id'), "1||2\n2|2|4", 'a created target takes the NULLs too');
+like($pair->on_target('SELECT detail FROM bulkload.events'), qr/not carried over: NOT NULL constraints/, 'and says so');
 
 $pair->on_source(q{INSERT INTO stay VALUES ('[1,2)', '[15,25)'); UPDATE loose SET id = 5, v = 5 WHERE id = 2});
 like(
