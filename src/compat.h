@@ -92,6 +92,21 @@ executor_state_for(Relation rel)
 	return estate;
 }
 
+/* Have the executor check a plan's tables with another role's privileges. */
+static inline void
+plan_check_as(PlannedStmt *plan, Oid role)
+{
+	ListCell *cell;
+
+#if PG_VERSION_NUM < 160000
+	foreach (cell, plan->rtable)
+		lfirst_node(RangeTblEntry, cell)->checkAsUser = role;
+#else
+	foreach (cell, plan->permInfos)
+		lfirst_node(RTEPermissionInfo, cell)->checkAsUser = role;
+#endif
+}
+
 /* 17 */
 #if PG_VERSION_NUM < 170000
 

@@ -44,8 +44,7 @@ plan_portably(const char *sql)
 	return plan;
 }
 
-/* Like sql_select(), for a query on one foreign table; values are as a load reads them.
- */
+/* Like sql_select(), for a query on one foreign table, read as a load reads it. */
 List *
 fdw_select(const char *sql)
 {
