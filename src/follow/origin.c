@@ -22,7 +22,7 @@
 #include "util/names.h"
 #include "util/progress.h"
 
-#define VISIBILITY_POLL_MS 5
+#define LONGEST_POLL_MS 100
 
 char *
 origin_column_type(Oid type, int32 typmod)
@@ -101,12 +101,22 @@ origin_add_leaf(int64 job_id, int table_no, const SentRelation *leaf)
 void
 origin_await_visible(Source *source, TransactionId xid)
 {
-	char *sql = psprintf("SELECT 1 FROM pg_locks"
-						 " WHERE transactionid = '%u' AND mode = 'ExclusiveLock'",
-						 xid);
+	MemoryContext poll = AllocSetContextCreate(CurrentMemoryContext, "bulkload poll",
+											   ALLOCSET_SMALL_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(poll);
+	long delay_ms = 1;
 
-	while (source_ask(source, sql) != NIL)
-		progress_sleep(VISIBILITY_POLL_MS);
+	while (source_ask(source,
+					  psprintf("SELECT 1 FROM pg_locks"
+							   " WHERE transactionid = '%u' AND mode = 'ExclusiveLock'",
+							   xid)) != NIL)
+	{
+		progress_sleep(delay_ms);
+		delay_ms = Min(2 * delay_ms, LONGEST_POLL_MS);
+		MemoryContextReset(poll);
+	}
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(poll);
 }
 
 /* Which of the roots a partition is under, or InvalidOid. */

@@ -13,6 +13,7 @@
 
 #include "libpq/pqformat.h"
 #include "utils/builtins.h"
+#include "utils/memutils.h"
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
@@ -109,10 +110,14 @@ slot_publish(Source *source, const Stream *stream, const List *tables)
 									  names[0] ? " FOR TABLE " : "", names));
 }
 
+/* This is called again and again, for as long as somebody's transaction lasts. */
 static void
 show_blockers(void *argument)
 {
 	const SlotWait *wait = argument;
+	MemoryContext poll = AllocSetContextCreate(CurrentMemoryContext, "bulkload poll",
+											   ALLOCSET_SMALL_SIZES);
+	MemoryContext old = MemoryContextSwitchTo(poll);
 	SourceField *row = linitial(source_ask(
 		wait->source, psprintf("SELECT array_to_string(pg_blocking_pids(%d), ', ')",
 							   wait->sender_pid)));
@@ -121,6 +126,8 @@ show_blockers(void *argument)
 		progress_activity(
 			"creating the slot: waiting for the open transaction of process %s on the source",
 			row[0]);
+	MemoryContextSwitchTo(old);
+	MemoryContextDelete(poll);
 }
 
 /* Sets the stream's position.  Returns a snapshot that lasts while "sender" is idle. */

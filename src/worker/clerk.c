@@ -2,8 +2,8 @@
  * clerk.c
  *		A short-lived process that sees to one database on the supervisor's behalf.
  *
- * It is how jobs are found again after a restart.  It runs as a superuser, and so
- * runs nobody's code.
+ * It is how jobs and their slots are found again after a restart.  It connects as a
+ * superuser, so whatever may run a user's code has to switch to the job's owner first.
  */
 #include "postgres.h"
 
@@ -94,16 +94,29 @@ check_retained_wal(const Job *job, const Stream *stream)
 	LWLockRelease(shared->lock);
 }
 
+/* Under the job's row lock, or we might note a slot that is just being removed. */
+static void
+note_slot(const Job *job)
+{
+	Stream *stream = stream_get(job->id);
+	const JobEntry *entry;
+	bool is_noted;
+
+	LWLockAcquire(shared->lock, LW_SHARED);
+	entry = shared_find_entry(job->id);
+	is_noted = entry != NULL && OidIsValid(entry->slot_server);
+	LWLockRelease(shared->lock);
+
+	if (stream != NULL && !is_noted && (job = job_lock(job->id)) != NULL &&
+		!job_is_finished(job))
+		registry_note_slot(job, stream->server);
+}
+
 /* Returns whether the job needs looking at again soon. */
 static bool
 see_to_job(Job *job)
 {
 	ErrorData *error;
-	Stream *stream;
-
-	table_renumber_servers(job->id);
-	if ((stream = stream_get(job->id)) != NULL)
-		registry_note_slot(job, stream->server);
 
 	if (job->state == JOB_FAILED && job->free_space >= 0)
 	{
@@ -170,6 +183,9 @@ bulkload_clerk_main(Datum argument)
 	record_notices();
 	foreach_ptr (Job, job, job_list_unfinished())
 	{
+		transaction_next();
+		table_renumber_servers(job->id);
+		note_slot(job);
 		transaction_next();
 		if (see_to_job(job))
 			next_visit = SOON_MS;

@@ -83,10 +83,10 @@ check_death(Process *process, TimestampTz now)
 				 process->pid),
 		"The job goes on as far as that process's locks allow.  Find what it is waiting "
 		"for, and end that.  Do not use kill -9, which restarts the server.");
-	if (process->entry != NULL)
-		process->entry->left_sessions = true;
-	if (process->role == ROLE_LEADER)
-		process->entry->needs_leader = true;
+	if (process->entry == NULL)
+		return;
+	process->entry->left_sessions = true;
+	process->entry->needs_leader |= process->role == ROLE_LEADER;
 	shared_wake_processes(process->entry, ROLE_LEADER);
 }
 

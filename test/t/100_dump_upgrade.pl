@@ -81,18 +81,7 @@ $standby->stop;
 
 my $upgraded = start_target(name => 'upgraded');
 $_->stop for $target, $upgraded;
-chdir $upgraded->basedir or die "cannot change directory: $!\n";
-command_ok(
-	[
-		'pg_upgrade', '--no-sync',
-		'-b' => $target->config_data('--bindir'),
-		'-d' => $target->data_dir,
-		'-D' => $upgraded->data_dir,
-		'-p' => $target->port,
-		'-P' => $upgraded->port,
-		'-s' => $upgraded->host
-	],
-	'pg_upgrade works with a paused job');
+upgrade_ok($target, $upgraded, 'pg_upgrade works with a paused job');
 $upgraded->start;
 is($upgraded->safe_psql($name, $history), $expected, 'pg_upgrade keeps the history');
 

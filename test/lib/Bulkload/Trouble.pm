@@ -10,12 +10,13 @@ use strict;
 use warnings FATAL => 'all';
 
 use Exporter 'import';
+use PostgreSQL::Test::Utils;
 use Test::More;
 
 use Bulkload::Pair;
 
 our @EXPORT = qw(gated_pair rows_sql await_gate open_gates await_event count_events
-  process_ids end_processes nothing_left_ok through_relay);
+  process_ids end_processes nothing_left_ok through_relay upgrade_ok);
 
 my $gate_sql = <<~'SQL';
 	CREATE TABLE gates (name text PRIMARY KEY);
@@ -131,6 +132,27 @@ sub through_relay
 	close $output;
 	die "$error\n" unless $worked;
 	return;
+}
+
+# One test: pg_upgrade works from one stopped server to another. Returns the servers' log.
+sub upgrade_ok
+{
+	my ($old, $new, $test_name) = @_;
+
+	chdir $new->basedir or die "cannot change directory: $!\n";
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	command_ok(
+		[
+			'pg_upgrade', '--no-sync', '--retain',
+			'-b' => $old->config_data('--bindir'),
+			'-d' => $old->data_dir,
+			'-D' => $new->data_dir,
+			'-p' => $old->port,
+			'-P' => $new->port,
+			'-s' => $new->host
+		],
+		$test_name);
+	return slurp_file(glob $new->data_dir . '/pg_upgrade_output.d/*/log/pg_upgrade_server.log');
 }
 
 1;
