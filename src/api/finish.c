@@ -104,6 +104,16 @@ await_quiet(CutOver *cut)
 	}
 }
 
+/* The lock keeps nextval() out, and so is taken only if need be. */
+static void
+advance(Oid sequence, int64 position)
+{
+	if (!sequence_is_behind(sequence, position))
+		return;
+	LockRelationOid(sequence, ShareRowExclusiveLock);
+	sequence_advance(sequence, position);
+}
+
 static void
 set_sequences(const CutOver *cut)
 {
@@ -122,8 +132,7 @@ set_sequences(const CutOver *cut)
 		table->sequences = plan_sequence_positions(table);
 		foreach_ptr (Feed, feed, sequence_feeds(table->target))
 			if (json_get(table->sequences, feed->key) != NULL)
-				sequence_advance(feed->sequence,
-								 json_int(table->sequences, feed->key, 0));
+				advance(feed->sequence, json_int(table->sequences, feed->key, 0));
 		scope_leave(scope);
 		SPI_commit();
 		EnsurePortalSnapshotExists();

@@ -371,6 +371,17 @@ put_result(ReturnSetInfo *result, const char *target, const int64 *rows,
 	tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 }
 
+/* As the caller's search path shows it. */
+static char *
+target_label(const Visit *visit)
+{
+	Scope scope = scope_enter(visit->caller);
+	char *label = relation_label(visit->table->target);
+
+	scope_leave(scope);
+	return label;
+}
+
 static void
 verify_table(const Visit *visit)
 {
@@ -401,7 +412,7 @@ verify_table(const Visit *visit)
 		choose_width(&comparison);
 
 	buckets = find_differences(&comparison, false, rows);
-	put_result(visit->result, relation_label(table->target), rows,
+	put_result(visit->result, target_label(visit), rows,
 			   buckets ? describe_difference(&comparison, buckets) : NULL);
 }
 

@@ -4,8 +4,8 @@
  *
  * Our own loops call progress_beat().  Index builds and queries are the
  * server's code and call nothing, so a timer looks at what the process is doing
- * and beats for it if that is real work.  In a user's backend all of this is a
- * no-op.
+ * and beats for it if that is real work.  A user's backend has no Progress, and
+ * the calls that it shares with workers do nothing there.
  */
 #include "postgres.h"
 

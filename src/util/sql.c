@@ -254,7 +254,6 @@ sql_begin_privileged(const char *sql, Oid role, Scope *scope)
 	Scope superuser;
 	Query *query;
 	PlannedStmt *plan;
-	QueryDesc *running;
 
 	*scope = scope_enter(has_privs_of_role(GetUserId(), role) ? role : GetUserId());
 	scope_set("search_path", "pg_catalog, pg_temp");
@@ -264,11 +263,8 @@ sql_begin_privileged(const char *sql, Oid role, Scope *scope)
 	scope_leave(superuser);
 
 	plan = sql_plan(query, sql);
-
-	superuser = scope_enter(BOOTSTRAP_SUPERUSERID);
-	running = sql_begin(plan, sql, NULL, 0, 0);
-	scope_leave(superuser);
-	return running;
+	plan_check_as(plan, BOOTSTRAP_SUPERUSERID);
+	return sql_begin(plan, sql, NULL, 0, 0);
 }
 
 /* The qualified, quoted name of a relation that must exist. */

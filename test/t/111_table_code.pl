@@ -124,6 +124,27 @@ runs_as_ann_ok(
 		$pair->on_target('CALL bulkload_finish(' . last_job() . ')');
 	});
 
+# The role's trigger is on each partition, also on one that a superuser adds meanwhile.
+as_role($pair, 'ann', <<~'SQL');
+	CREATE TABLE growing (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+	CREATE TABLE early PARTITION OF growing FOR VALUES FROM (0) TO (100);
+	CREATE TRIGGER trigger BEFORE INSERT OR DELETE ON growing FOR EACH ROW EXECUTE FUNCTION witness_trigger();
+	ALTER TABLE growing ENABLE ALWAYS TRIGGER trigger;
+	SQL
+load_ok('a partitioned table follows', 'trigger', q{target => 'growing', follow => true});
+$pair->on_target('CREATE TABLE late PARTITION OF growing DEFAULT');
+runs_as_ann_ok(
+	"TRUNCATE reaches a superuser's partition",
+	'trigger',
+	sub {
+		$pair->on_source('INSERT INTO t VALUES (100, 100)');
+		$pair->wait_until('SELECT count(*) = 1 FROM late');
+		$pair->on_source('BEGIN; TRUNCATE t; INSERT INTO t SELECT i, i FROM generate_series(1, 20) i; COMMIT');
+		$pair->wait_until(
+			q{SELECT NOT EXISTS (TABLE late) OR EXISTS (SELECT FROM bulkload.jobs WHERE state = 'failed')});
+	});
+$pair->on_target('SELECT bulkload_cancel(' . last_job() . ')');
+
 load_ok('a filter', 'filter',
 	q{target => 'plain', transport => 'fdw', filter => $$witness('filter' || left(v::text, 0))$$});
 runs_as_ann_ok(

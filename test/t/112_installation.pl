@@ -51,6 +51,9 @@ is(
 	'',
 	'and read the views');
 
+like(load_as($pair, 'ann', q{'legacy.t', target => 'new', filter => '1 / (id - 3) > 0'}),
+	qr/division by zero/, 'a job fails, and keeps its work tables');
+
 my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
 command_ok(
 	[ 'pg_dump', '-U', 'ann', '-N', 'bulkload', '-f', $dump, $target->connstr($name) ],
