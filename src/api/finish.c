@@ -26,6 +26,7 @@
 #include "util/json.h"
 #include "util/progress.h"
 #include "worker/control.h"
+#include "worker/owner.h"
 #include "worker/errands.h"
 
 PG_FUNCTION_INFO_V1(bulkload_finish);
@@ -127,6 +128,10 @@ set_sequences(const CutOver *cut)
 	{
 		JobTable *table = lfirst(cell);
 		Scope scope = scope_enter(cut->job->owner);
+
+		/* The rights may have gone since the last change was applied. */
+		owner_check_source(table);
+		target_check_owner(&(TargetFacts){0}, table->target);
 
 		table->source_sequences = lfirst(positions);
 		table->sequences = plan_sequence_positions(table);

@@ -199,6 +199,10 @@ subtest 'rights that are revoked while a job runs' => sub {
 
 	is(load_as($pair, 'ann', q{'legacy.t', target => 'own.t', mode => 'replace', follow => true}), '', 'a job follows');
 	$job++;
+	$pair->on_target('ALTER TABLE own.t OWNER TO bob');
+	like(error_as($pair, 'ann', "CALL bulkload_finish($job)"),
+		qr/must be owner of table/, 'it cannot finish without its target');
+	$pair->on_target('ALTER TABLE own.t OWNER TO ann');
 	$pair->on_target('REVOKE SELECT ON legacy.t FROM ann');
 	$pair->on_source(rows_sql('t', 11, 11));
 	$pair->wait_until(
