@@ -167,6 +167,17 @@ apply_change(const Replay *replay, LiveTable *live, Translation *translation,
 	}
 }
 
+/* Under a filter, it has to be known at once whether a row is there. */
+static LiveTable *
+open_live(const JobTable *table, Pass pass)
+{
+	if (!target_is_in_citus(table->target))
+		return local_table_open(table->target);
+	if (pass == PASS_CAREFUL || table->filter != NULL)
+		return citus_table_open(table->target);
+	return citus_batch_open(table->target);
+}
+
 static void
 replay_change(Replay *replay, const Record *record, Pass pass)
 {
@@ -184,9 +195,7 @@ replay_change(Replay *replay, const Record *record, Pass pass)
 											  SECURITY_LOCAL_USERID_CHANGE |
 											  SECURITY_RESTRICTED_OPERATION);
 	if (target->live == NULL)
-		target->live = target_is_in_citus(target->table->target) ?
-						   citus_table_open(target->table->target) :
-						   local_table_open(target->table->target);
+		target->live = open_live(target->table, pass);
 	if (inflow->translation == NULL)
 		inflow->translation =
 			translate_begin(target->table,

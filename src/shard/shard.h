@@ -84,7 +84,8 @@ extern void shard_apply(Portion *portion);
 extern void shard_publish(const Work *work);
 extern void shard_clear(Oid leaf, const char *condition);
 
-/* citus_table.c */
+/* citus_table.c, citus_batch.c */
 extern LiveTable *citus_table_open(Oid target);
+extern LiveTable *citus_batch_open(Oid target);
 
 #endif

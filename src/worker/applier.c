@@ -171,8 +171,9 @@ apply_claim(Claim *claim)
 	scope_set("lc_monetary", "C");
 
 	/* A wait for a lock on a node of Citus cannot be seen, so nobody would give way. */
-	if (claim->queued.needs_care || citus_serves_job(claim->job->id) ||
-		attempt_call(apply_eagerly, claim) != NULL)
+	if (citus_serves_job(claim->job->id))
+		await_commit_of(claim, claim->number - 1, false);
+	if (claim->queued.needs_care || attempt_call(apply_eagerly, claim) != NULL)
 	{
 		await_commit_of(claim, claim->number - 1, false);
 		if ((error = attempt_call(apply_carefully, claim)) != NULL)
