@@ -60,7 +60,7 @@ open_sandbox() {
 	install_into_sandbox
 
 	local path
-	for path in test sql expected docs README.md; do
+	for path in test sql expected docs README.md LICENSE; do
 		[[ ! -e $path ]] || cp -R "$path" "$sandbox"
 	done
 	[[ ! -d build/tools ]] || cp -R build/tools/. "$sandbox_bin"
