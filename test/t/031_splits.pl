@@ -125,7 +125,7 @@ like($pair->load_error('legacy.v', $snapshot, q{mode => 'replace'}, q{transport 
 $exporter->finish;
 like($pair->load_error('legacy.t', $snapshot, q{mode => 'replace'}), qr/must stay open/, 'one that has ended is refused');
 like($pair->load_error('legacy.t', q{snapshot => 'x''y'}, q{mode => 'replace'}),
-	qr/invalid snapshot identifier: "x'y"/, 'so is a malformed one');
+	qr/invalid value "x'y" for "snapshot"/, 'so is a malformed one');
 
 # Column grants hide tableoid, so a partition that joins mid-load cannot be left out.
 $pair = Bulkload::Pair->new($pair->source, $pair->target, source_sql => <<~'SQL');
