@@ -18,6 +18,7 @@
 #include "util/sql.h"
 
 #define CONDITION_UNKNOWN "?"
+#define HASH_CALL "satisfies_hash_partition"
 
 static char *
 oid_array(const List *oids)
@@ -105,11 +106,30 @@ clear_leaf(Oid leaf, const char *condition)
 	CommandCounterIncrement();
 }
 
+/* Do the hash bounds in a source's condition and those of a leaf here agree? */
+static bool
+hashes_alike(const char *condition, Oid leaf)
+{
+	Scope scope = scope_enter_portable();
+	List *rows = sql_select(psprintf(
+		"SELECT DISTINCT ARRAY(SELECT DISTINCT bound[1]"
+		"                      FROM regexp_matches(condition, '" HASH_CALL
+		"[(][^,]*,([^)]*)', 'g') bound"
+		"                      ORDER BY 1)"
+		" FROM (VALUES (%s), (pg_get_partition_constraintdef(%u))) v (condition)",
+		quote_literal_cstr(condition), leaf));
+
+	scope_leave(scope);
+	return list_length(rows) == 1;
+}
+
+/* The target's leaf that stands for a source's partition, or InvalidOid. */
 static Oid
-leaf_named(Oid target, const char *name)
+find_namesake(Oid target, const char *partition, const char *condition)
 {
 	foreach_oid (leaf, target_leaves(target))
-		if (leaf != target && strcmp(get_rel_name(leaf), name) == 0)
+		if (leaf != target && strcmp(get_rel_name(leaf), partition) == 0 &&
+			(condition[0] == '\0' || hashes_alike(condition, leaf)))
 			return leaf;
 	return InvalidOid;
 }
@@ -121,10 +141,10 @@ leaf_named(Oid target, const char *name)
 void
 truncate_apply(Oid target, const char *partition, const char *condition)
 {
-	bool goes_by_name =
-		condition[0] == '\0' || strstr(condition, "satisfies_hash_partition(") != NULL;
-	Oid namesake =
-		partition != NULL && goes_by_name ? leaf_named(target, partition) : InvalidOid;
+	bool goes_by_name = condition[0] == '\0' || strstr(condition, HASH_CALL "(") != NULL;
+	Oid namesake = partition != NULL && goes_by_name ?
+					   find_namesake(target, partition, condition) :
+					   InvalidOid;
 
 	if (OidIsValid(namesake))
 		clear_leaf(namesake, NULL);

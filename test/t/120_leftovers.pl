@@ -28,8 +28,11 @@ subtest 'what a slot depends on cannot be dropped' => sub {
 
 	$pair->on_target(q{BEGIN; SAVEPOINT s; SELECT bulkload_start('legacy.t', follow => true); ROLLBACK TO s; COMMIT});
 	$pair->load('legacy.t', 'follow => true');
-	like($pair->error_of($_), $refusal, s/.*\n//r) for @drops;
-	followed_ok($pair, 2, 'the job goes on', 'DELETE FROM t WHERE id = 1', 't');
+	for my $drop (@drops)
+	{
+		like($pair->error_of($drop), $refusal, $drop =~ s/.*\n//r);
+		followed_ok($pair, 2, 'the job goes on', q{UPDATE t SET v = v || '.'}, 't');
+	}
 
 	is( $pair->error_of(
 			q{CREATE SERVER spare FOREIGN DATA WRAPPER postgres_fdw;

@@ -104,4 +104,19 @@ lagging('TRUNCATE deep_1; CREATE TABLE deep_two PARTITION OF deep FOR VALUES IN 
 $pair->wait_for_state($job, 'failed');
 like($pair->error_of("CALL bulkload_wait($job)"), qr/cannot tell which rows/, 'a part of it and then a sibling stop the job');
 
+$pair->on_target("SELECT bulkload_cancel($job)");
+$pair = Bulkload::Pair->new(
+	$source, $target,
+	schema => <<~'SQL',
+		CREATE TABLE h (id int PRIMARY KEY) PARTITION BY HASH (id);
+		CREATE TABLE h0 PARTITION OF h FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+		SQL
+	source_sql => 'CREATE TABLE h1 PARTITION OF h FOR VALUES WITH (MODULUS 2, REMAINDER 1); INSERT INTO h SELECT generate_series(1, 50)',
+	target_sql => join ';', map { "CREATE TABLE h$_ PARTITION OF h FOR VALUES WITH (MODULUS 4, REMAINDER $_)" } 1, 3);
+$job = $pair->load('legacy.h', 'follow => true');
+followed_ok($pair, $job, 'a hash partition is truncated by name', 'TRUNCATE h0', 'h');
+$pair->on_source('TRUNCATE h1');
+$pair->wait_for_state($job, 'failed');
+like($pair->error_of("CALL bulkload_wait($job)"), qr/cannot tell which rows/, 'but not if its bounds differ here');
+
 done_testing();
