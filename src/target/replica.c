@@ -96,9 +96,11 @@ before_change(Replica *replica)
 	if (replica->fires)
 	{
 		CommandCounterIncrement();
-		replica->estate->es_output_cid = GetCurrentCommandId(true);
 		AfterTriggerBeginQuery();
 	}
+
+	/* Even a BEFORE trigger that is disabled locks the row, which we may have written. */
+	replica->estate->es_output_cid = GetCurrentCommandId(true);
 	return MemoryContextSwitchTo(replica->estate->es_query_cxt);
 }
 

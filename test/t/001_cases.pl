@@ -13,7 +13,7 @@ use Bulkload::Test;
 # Emptying a database costs far less than creating one, so one pair serves throughout,
 # with its extensions out of the way in the schema "bulkload".
 my $pair = Bulkload::Pair->new(
-	start_source(),
+	start_source(conf => 'wal_level = logical'),
 	start_target(conf => "bulkload.trusted_servers = old\nsearch_path = 'public, bulkload'"),
 	name => 'cases',
 	schema => 'CREATE SCHEMA bulkload; CREATE EXTENSION bulkload SCHEMA bulkload',
@@ -25,6 +25,7 @@ my $empty = <<~'SQL';
 	SET lock_timeout = 0;
 	SET client_min_messages = warning;
 	ALTER DATABASE cases RESET ALL;
+	DROP PUBLICATION IF EXISTS everything;
 	SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace
 	WHERE nspname !~ '^(pg_|information_schema|bulkload)' \gexec
 	CREATE SCHEMA public;
@@ -51,13 +52,53 @@ sub split_by_key
 		SQL
 }
 
+# Runs a statement for each table of the source, given its name, the columns that take
+# values, and one that an UPDATE may set.
+sub each_table
+{
+	my ($statement) = @_;
+
+	return $pair->on_source(<<~"SQL");
+		SET default_transaction_read_only = off;
+		SET statement_timeout = 0;
+		SET session_replication_role = replica;
+		SELECT format(\$\$$statement\$\$, c.oid::regclass, written, settable)
+		FROM pg_class c,
+		     LATERAL (SELECT string_agg(quote_ident(attname), ', '), min(quote_ident(attname)) FILTER (WHERE attidentity <> 'a')
+		              FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '')
+		             AS columns (written, settable)
+		WHERE relnamespace = 'public'::regnamespace AND relkind = 'r' \\gexec
+		SQL
+}
+
+# Sends every row through the stream as an update, a delete and an insert.
+sub stream_all_rows
+{
+	each_table(<<~'SQL');
+		DO $do$ BEGIN
+			CREATE TEMP TABLE kept ON COMMIT DROP AS TABLE ONLY %1$s;
+			DELETE FROM ONLY %1$s;
+			INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM kept;
+			UPDATE ONLY %1$s SET %3$s = %3$s;
+		END $do$
+		SQL
+	return $pair->error_of('SELECT max(job_id) FROM bulkload.jobs \gset' . "\nCALL bulkload_finish(:max)");
+}
+
 # Every case runs once for each variant, which gives an argument for bulkload_start.
-# "auto" is the native transport, wherever that can serve.
+# "auto" is the native transport, wherever that can serve. "with_follow" rewrites the
+# source's rows, and so has to sort last.
 my %variants = (
 	auto => sub { q{transport => 'auto'} },
 	binary => sub { q{transport => 'binary'} },
 	text => sub { q{transport => 'text'} },
-	key => \&split_by_key);
+	key => \&split_by_key,
+	staged => sub { $pair->on_target('CREATE PUBLICATION everything FOR ALL TABLES'); return },
+	with_follow => sub { each_table('ALTER TABLE %s REPLICA IDENTITY FULL'); return 'follow => true' });
+
+# A generated column is not sent, no statement can name the columns, or the source would
+# refuse its own rows.
+my %cannot_stream = map { $_ => 1 } qw(generated_columns no_copyable_columns not_valid_check);
 
 sub chosen
 {
@@ -76,12 +117,15 @@ for my $case (chosen('CASES', map { basename($_) } glob 'test/cases/*'))
 
 	for my $variant (chosen('VARIANTS', sort keys %variants))
 	{
+		next if $variant eq 'with_follow' && $cannot_stream{$case};
 		my $label = "$case ($variant)";
 
+		$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state NOT IN ('complete', 'cancelled')});
 		$pair->on_target($empty . $sql{target});
 		$pair->import_schema;
 		is($pair->load_error('legacy.*', 'segment_rows => 500', $variants{$variant}->()), '', "$label loads")
 		  or next;
+		is(stream_all_rows(), '', "$label follows") if $variant eq 'with_follow';
 		is($pair->on_target($sql{check}), $expected, "$label is identical");
 		$pair->sound_ok(undef, "$label is sound");
 	}

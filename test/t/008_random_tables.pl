@@ -1,4 +1,5 @@
-# Random tables arrive identical on every transport. SEED picks them, and TABLES says how many.
+# Random tables arrive identical on every transport, in a live table, and through the stream.
+# SEED picks them, and TABLES says how many.
 
 use strict;
 use warnings FATAL => 'all';
@@ -77,6 +78,7 @@ my $data = <<~"SQL" . <<~'SQL';
 	SET client_encoding = UTF8;
 	SELECT setseed(1.0 / (1 + $seed));
 	SQL
+	CREATE SEQUENCE ids;
 	CREATE FUNCTION words() RETURNS text LANGUAGE sql AS $$
 		SELECT left(string_agg(CASE WHEN packs THEN 'é "\, 😀{}' ELSE md5(random()::text) END, ' '), size)
 		FROM (SELECT (CASE WHEN r < 0.6 THEN 10 WHEN r < 0.9 THEN 150 WHEN r < 0.98 THEN 3000 ELSE 20000 END
@@ -119,11 +121,13 @@ sub create_table
 }
 
 my @tables = map { "t$_" } 1 .. $table_count;
-my ($target_sql, %selected) = ('');
+my ($target_sql, $changes, %selected) = ('', '');
 
 for my $table (@tables)
 {
-	my @columns = map { random_column("c$_") } 1 .. pick(1, 2, 7, 8, 9, 20, 40);
+	my @columns = map { random_column("c$_") } 1 .. pick(0, 1, 6, 7, 8, 20, 40);
+
+	splice @columns, rand @columns, 0, { name => 'id', type => 'int', value => q{nextval('ids')} };
 	my $names = join ', ', map { $_->{name} } @columns;
 	my $insert = "INSERT INTO $table ($names) SELECT " . join(', ', map { $_->{value} } @columns)
 		. ' FROM generate_series(1, ' . pick(0, 1, 30, 150) . ');';
@@ -135,11 +139,12 @@ for my $table (@tables)
 
 	push @columns, { name => 'added', type => 'text' };
 	$target_sql .= join '', create_table($table, rand() < 0.5 ? shuffle(@columns) : @columns) if rand() < 0.8;
+	$changes .= "UPDATE $table SET added = 'changed' WHERE id % 3 = 0; $insert";
 	$selected{$table} = "SELECT '$table', ROW($names, added)::text FROM $table";
 }
 
 my $pair = Bulkload::Pair->new(
-	start_source(), $target,
+	start_source(conf => 'wal_level = logical'), $target,
 	native => 1,
 	schema => $schema,
 	source_sql => $data,
@@ -156,5 +161,19 @@ for my $transport (qw(binary native text))
 	is($pair->on_target("SELECT * FROM bulkload_verify($job) WHERE NOT matches"), '', 'and verified');
 	$pair->sound_ok;
 }
+
+$pair->on_source($changes);
+$pair->load('legacy.*', q{mode => 'upsert'}, q{key => '{id}'});
+$pair->same_output_ok($digests, 'identical after upsert');
+
+$pair->load('legacy.*', q{mode => 'delete'}, q{key => '{id}'});
+$pair->load('legacy.*', q{mode => 'append'});
+$pair->same_output_ok($digests, 'identical after delete and append');
+
+$pair->on_source(join '', map { "ALTER TABLE $_ REPLICA IDENTITY FULL;" } @tables);
+my $job = $pair->load('legacy.*', q{mode => 'replace'}, 'follow => true');
+$pair->on_source($changes . join '', map { "DELETE FROM $_ WHERE id % 5 = 0;" } @tables);
+$pair->on_target("CALL bulkload_finish($job)");
+$pair->same_output_ok($digests, 'identical after following');
 
 done_testing();
