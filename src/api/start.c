@@ -12,7 +12,6 @@
 
 #include "api/access.h"
 #include "catalog/event.h"
-#include "follow/origin.h"
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "util/fault.h"
@@ -253,7 +252,7 @@ bulkload_start(PG_FUNCTION_ARGS)
 	call = read_call(fcinfo);
 	mode = option_choice("mode", mode_names, json_text(call.arguments, "mode"));
 
-	follow_check_call(call.arguments, mode);
+	plan_check_follow(call.arguments, mode);
 
 	/* Of two equal calls at once, the second waits here, then finds the first's job. */
 	(void) transaction_lock_key(-1 - (int64) hash_bytes((unsigned char *) call.arguments,

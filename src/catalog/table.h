@@ -77,7 +77,7 @@ typedef struct JobTable
 	char *mapping_print;
 	bool provable;
 	bool lockable;
-	Jsonb *followed;	/* see follow/origin.c */
+	Jsonb *followed;	/* see plan/follow.c */
 	int64 baseline_job; /* 0 for none */
 
 	/* learned on the way */

@@ -2,10 +2,8 @@
  * origin.c
  *		What following needs to know about, and from, the source's tables.
  *
- * A table's "followed" holds the source as the load saw it: its "root" OID, its
- * "leaves" (their names by OID), its "columns" (their types by name), and whether it
- * "grows" by partitions that are added later.  Such a partition joins the leaves
- * together with its first change.  So as of any position in the stream, all of the
+ * See plan/follow.c for a table's "followed".  A partition that is added later joins its
+ * leaves together with its first change.  So as of any position in the stream, all of the
  * target's rows belong to partitions that are among them.
  */
 #include "postgres.h"
@@ -15,7 +13,6 @@
 
 #include "compat.h"
 #include "follow/origin.h"
-#include "plan/split.h"
 #include "source/foreign.h"
 #include "source/sessions.h"
 #include "util/json.h"
@@ -23,44 +20,6 @@
 #include "util/progress.h"
 
 #define LONGEST_POLL_MS 100
-
-char *
-origin_column_type(Oid type, int32 typmod)
-{
-	return psprintf("%u %d", type, typmod);
-}
-
-Jsonb *
-origin_describe(Source *source, const JobTable *table, const RemoteTable *remote)
-{
-	const RemoteRelation *root = remote_root(remote);
-	Options *options = options_parse(table->options);
-	Jsonb *leaves = json_parse("{}");
-	Jsonb *followed;
-	char **row;
-
-	foreach_ptr (RemoteRelation, leaf, leaves_to_read(remote, options))
-		leaves = json_with_text(leaves, psprintf("%u", leaf->oid), leaf->name);
-
-	/* A child by inheritance may have columns of its own. */
-	row = source_row(
-		source,
-		psprintf(
-			"SELECT coalesce(json_object_agg(attname, type), '{}')"
-			" FROM (SELECT DISTINCT attname, atttypid || ' ' || atttypmod AS type"
-			"       FROM pg_attribute WHERE attrelid = ANY ('{%s}'::oid[] || %u::oid)"
-			"         AND attnum > 0 AND NOT attisdropped) a",
-			names_join(json_keys(leaves), ","), root->oid));
-	followed = json_with_json(NULL, "columns", json_parse(row[0]));
-	followed = json_with_json(followed, "leaves", leaves);
-	followed = json_with_text(followed, "root", psprintf("%u", root->oid));
-	return json_with_text(followed, "grows",
-						  root->kind == RELKIND_PARTITIONED_TABLE &&
-								  options->partitions == NIL &&
-								  source->version >= 130000 ?
-							  "true" :
-							  NULL);
-}
 
 /* The list for CREATE PUBLICATION ... FOR TABLE, which may be empty. */
 char *

@@ -7,12 +7,9 @@
 
 #include "catalog/table.h"
 #include "follow/message.h"
-#include "source/describe.h"
+#include "source/connection.h"
 
 /* origin.c */
-extern char *origin_column_type(Oid type, int32 typmod);
-extern Jsonb *origin_describe(Source *source, const JobTable *table,
-							  const RemoteTable *remote);
 extern char *origin_published(const List *tables);
 extern void origin_add_leaf(int64 job_id, int table_no, const SentRelation *leaf);
 extern void origin_await_visible(Source *source, TransactionId xid);
@@ -22,12 +19,9 @@ extern bool origin_fetch_unchanged(const JobTable *table, const SentRelation *se
 extern bool origin_is_written(Source *source, const List *tables);
 
 /* check.c */
-extern void follow_check_call(Jsonb *arguments, LoadMode mode);
 extern void follow_check_distinct(const List *tables);
 extern void follow_check_ends(const JobTable *table);
 extern void follow_check_still_published(Source *source, const char *publication,
 										 const JobTable *table);
-extern void follow_plan_table(const Job *job, JobTable *table, Source *source,
-							  const RemoteTable *remote);
 
 #endif

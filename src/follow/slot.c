@@ -21,7 +21,6 @@
 #include "follow/origin.h"
 #include "follow/slot.h"
 #include "source/foreign.h"
-#include "source/sessions.h"
 #include "util/names.h"
 #include "util/progress.h"
 
@@ -33,12 +32,6 @@ typedef struct SlotWait
 	Source *source;
 	int sender_pid;
 } SlotWait;
-
-char *
-slot_name_for(int64 job_id)
-{
-	return psprintf("bulkload_%08x_" INT64_FORMAT, session_tag(), job_id);
-}
 
 static XLogRecPtr
 parse_lsn(const char *text)

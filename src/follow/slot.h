@@ -8,7 +8,6 @@
 #include "catalog/stream.h"
 #include "source/connection.h"
 
-extern char *slot_name_for(int64 job_id);
 extern void slot_publish(Source *source, const Stream *stream, const List *tables);
 extern char *slot_create(Source *source, Source *sender, Stream *stream);
 extern void slot_start_streaming(Source *source, Source *sender, const Stream *stream);

@@ -16,7 +16,6 @@
 #include "utils/builtins.h"
 
 #include "compat.h"
-#include "follow/origin.h"
 #include "follow/translate.h"
 #include "plan/convert.h"
 #include "plan/filter.h"
@@ -115,7 +114,7 @@ plan_field(Translation *translation, const Ends *ends, const SentColumn *column,
 	const char *original = json_text(ends->original, column->name);
 	bool is_as_it_was =
 		original != NULL &&
-		strcmp(original, origin_column_type(column->type, column->typmod)) == 0;
+		strcmp(original, psprintf("%u %d", column->type, column->typmod)) == 0;
 	Form_pg_attribute declared = NULL;
 	Form_pg_attribute stored;
 

@@ -36,6 +36,11 @@ extern TargetFacts *plan_check_target(const Job *job, const JobTable *table,
 									  bool indexes_too);
 extern void plan_check_empty(const JobTable *table);
 
+/* follow.c */
+extern void plan_check_follow(Jsonb *arguments, LoadMode mode);
+extern void plan_follow(const Job *job, JobTable *table, Source *source,
+						const RemoteTable *remote);
+
 /* sequences.c */
 extern Jsonb *plan_sequence_positions(const JobTable *table);
 

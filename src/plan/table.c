@@ -10,7 +10,6 @@
 #include "catalog/pg_inherits.h"
 
 #include "compat.h"
-#include "follow/origin.h"
 #include "plan/filter.h"
 #include "plan/plan.h"
 #include "plan/split.h"
@@ -297,7 +296,7 @@ plan_table(const Job *job, JobTable *table, Origin *origin, const RemoteTable *r
 	mapping_close(mapping);
 
 	if (json_bool(job->arguments, "follow"))
-		follow_plan_table(job, table, splitter.source, remote);
+		plan_follow(job, table, splitter.source, remote);
 
 	if (origin != NULL)
 		splitter.scope = condition_and(splitter.scope, leaves_guard(remote));

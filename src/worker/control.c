@@ -171,8 +171,9 @@ summary_message(const Job *job)
 	StringInfoData message;
 
 	initStringInfo(&message);
-	appendStringInfo(&message, "loaded %s rows (%s) into %s %s in %.*f s, %s rows/s",
-					 format_count(totals.rows_loaded), totals.size,
+	appendStringInfo(&message, "loaded %s %s (%s) into %s %s in %.*f s, %s rows/s",
+					 format_count(totals.rows_loaded),
+					 totals.rows_loaded == 1 ? "row" : "rows", totals.size,
 					 format_count(totals.tables), totals.tables == 1 ? "table" : "tables",
 					 seconds < 1 ? 3 : 1, seconds,
 					 format_count((int64) ((double) totals.rows_loaded / seconds)));
