@@ -257,6 +257,25 @@ check_targets(const Job *job, const List *requests)
 			errhint("Raise max_locks_per_transaction to publish them together."));
 }
 
+static void
+name_table(void *table)
+{
+	if (geterrcode() != ERRCODE_SUCCESSFUL_COMPLETION)
+		errcontext("planning the load of %s", ((JobTable *) table)->source_name);
+}
+
+/* The server's own errors may not say which of several tables they are about. */
+static void
+plan_among(const Job *job, JobTable *table, const Requested *requested, int table_count)
+{
+	ErrorContextCallback callback = {error_context_stack, name_table, table};
+
+	if (table_count > 1)
+		error_context_stack = &callback;
+	plan_table(job, table, requested->origin, requested->remote);
+	error_context_stack = callback.previous;
+}
+
 /*
  * Plan and enqueue the tables of a stored job.  Unless "workers" is given, there
  * are as many as the cores, the free slots and the size of the job call for.
@@ -287,7 +306,7 @@ plan_job(Job *job, Request *request, int workers, int free_workers)
 		requested->table.number = ++number;
 		table = requested->table;
 		insert_table(&table);
-		plan_table(job, &table, requested->origin, requested->remote);
+		plan_among(job, &table, requested, list_length(tables));
 		effort += table.bytes +
 				  BYTES_PER_TABLE *
 					  (requested->remote ? list_length(requested->remote->relations) : 1);

@@ -46,4 +46,10 @@ is( $pair->on_target("SELECT predicate FROM bulkload.segments WHERE job_id = $jo
 $pair->load('legacy.tagged', q{filter => $$tags @> '{1}'$$}, q{split => 'none'});
 is($pair->on_target('SELECT count(*) FROM tagged'), 500, "a filter finds all rows, whatever limits the source's indexes");
 
+$pair->on_target('CREATE RULE hidden AS ON INSERT TO tagged DO INSTEAD NOTHING');
+like(
+	$pair->error_of(q{SELECT bulkload_start('legacy.few, legacy.tagged', mode => 'append')}),
+	qr/through a rule.*planning the load of legacy.tagged/s,
+	'an error says which of several tables it is about');
+
 done_testing();
