@@ -131,7 +131,7 @@ set_sequences(const CutOver *cut)
 
 		/* The rights may have gone since the last change was applied. */
 		owner_check_source(table);
-		target_check_owner(&(TargetFacts){0}, table->target);
+		target_check_owner(table->target);
 
 		table->source_sequences = lfirst(positions);
 		table->sequences = plan_sequence_positions(table);

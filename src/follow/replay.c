@@ -91,7 +91,7 @@ find_target(Replay *replay, int table_no)
 		follow_check_ends(target->table);
 		foreign_check_readable(target->table->source);
 		target->owner = target_owner(target->table->target);
-		target_check_owner(&(TargetFacts){0}, target->table->target);
+		target_check_owner(target->table->target);
 	}
 	replay->table = target->table;
 	return target;

@@ -95,7 +95,7 @@ clear_leaf(Oid leaf, const char *condition)
 	Scope scope;
 
 	LockRelationOid(leaf, RowExclusiveLock);
-	target_check_owner(&(TargetFacts){0}, leaf); /* it may be newer than the job */
+	target_check_owner(leaf); /* it may be newer than the job */
 	scope = scope_enter(target_owner(leaf));
 	citus_settle(leaf);
 	if (target_is_remote(leaf))

@@ -49,6 +49,13 @@ check_kind(const JobTable *table)
 				errhint("Name another with \"target\" or \"target_schema\"."));
 }
 
+static void
+check_owner(const JobTable *table)
+{
+	foreach_oid (relid, target_tree(table->target))
+		target_check_owner(relid);
+}
+
 void
 plan_check_empty(const JobTable *table)
 {
@@ -69,10 +76,7 @@ plan_note_target(JobTable *table, const TargetFacts *facts)
 	table->file_print = facts->file_print;
 }
 
-/*
- * Is the target of "copy" or "replace" still the one planned for, and still the
- * role's?
- */
+/* Is the target of "copy" or "replace" still as planned for, and still the role's? */
 TargetFacts *
 plan_check_target(const Job *job, const JobTable *table, bool indexes_too)
 {
@@ -80,7 +84,7 @@ plan_check_target(const Job *job, const JobTable *table, bool indexes_too)
 
 	if (!mode_publishes(job->mode))
 		return facts;
-	target_check_owner(facts, table->target);
+	check_owner(table);
 
 	/* Who renames a table away means to keep its rows. */
 	if (!table->creates_target &&
@@ -129,6 +133,7 @@ plan_protocol(const Job *job, JobTable *table)
 	}
 
 	check_kind(table);
+	citus_check_not_shard(table->target);
 	facts = target_inspect(table->target);
 	plan_note_target(table, facts);
 	table->direct = false;
@@ -142,7 +147,7 @@ plan_protocol(const Job *job, JobTable *table)
 													 facts->needs_one_statement) :
 											live;
 
-	target_check_owner(facts, table->target);
+	check_owner(table);
 	sequence_check_rights(table->target);
 	if (job->mode == MODE_COPY)
 		plan_check_empty(table);

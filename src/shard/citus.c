@@ -55,13 +55,41 @@ citus_hash_column(Oid relid)
 	return row ? row_text(row, "name") : NULL;
 }
 
+bool
+citus_are_colocated(Oid one, Oid other)
+{
+	return catalog_row("SELECT FROM pg_dist_partition a"
+					   " JOIN pg_dist_partition b USING (colocationid)"
+					   " WHERE a.logicalrelid::oid = $1 AND b.logicalrelid::oid = $2",
+					   arg_oid(one), arg_oid(other)) != NULL;
+}
+
+/* A shard takes any row, but queries find only those that hash to it. */
+void
+citus_check_not_shard(Oid target)
+{
+	if (is_installed() &&
+		catalog_row("SELECT WHERE relation_is_a_known_shard($1)", arg_oid(target)))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("target %s is a shard of a Citus table", relation_name(target)),
+				errhint("Load that table itself, on the coordinator."));
+}
+
+void
+citus_check_coordinator(Oid target)
+{
+	if (catalog_run("SELECT FROM pg_dist_local_group WHERE groupid = 0", NULL, 0) == NIL)
+		shard_refuse(target, "this node", "It is a worker of Citus.",
+					 "Start the job on the coordinator.");
+}
+
 /* Citus does not repeat a GRANT on an extension's schema, where the stages are. */
 void
-citus_check_role(Oid role)
+citus_check_role(void)
 {
-	char *name = GetUserNameFromId(role, false);
+	char *name = GetUserNameFromId(GetUserId(), false);
 
-	if (!superuser_arg(role) &&
+	if (!superuser() &&
 		catalog_row("SELECT FROM run_command_on_workers(format("
 					"   'SELECT has_schema_privilege(%L, ''bulkload'', ''USAGE'')', $1))"
 					" WHERE success AND result = 'f'",
@@ -148,22 +176,16 @@ citus_choose_connections(Oid target)
  * Citus would commit a statement on a single shard by itself, unless the transaction has
  * copied rows through the coordinator; no rows will do.  And the nodes must not be told
  * to commit before our commit is on disk.
+ *
+ * Any Citus table serves into which the current role may insert.  Another role would use
+ * other connections, and its locks on a replicated table would block ours.
  */
 void
-citus_enlist(Oid target)
+citus_enlist(Oid relid)
 {
-	char *name, *columns;
-	Scope scope;
-
-	if (!target_is_in_citus(target))
+	if (!target_is_in_citus(relid))
 		return;
-	name = relation_name(target);
-	columns = shard_columns(target);
-	scope = scope_enter(target_owner(target));
-	shard_run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
-					   " SELECT %s FROM pg_catalog.unnest(NULL::%s[])",
-					   name, columns, columns, name),
-			  NULL, 0);
-	scope_leave(scope);
+	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) == ACLCHECK_OK)
+		shard_run(shard_insert_nothing(relid), NULL, 0);
 	ForceSyncCommit();
 }

@@ -25,7 +25,8 @@ run(const char *sql)
 static char *
 waiting_rows(Oid work, Oid like, Oid target)
 {
-	bool detoasts = mysql_target_needs_detoasting(target);
+	/* mysql_fdw would store a bytea's TOAST pointer, or its compressed form. */
+	bool detoasts = mysql_target_leaves(target) != NIL;
 	List *values = NIL;
 
 	foreach_ptr (FormData_pg_attribute, column, shard_attributes(like))
@@ -56,21 +57,6 @@ shard_settle(Oid target)
 	citus_settle(target);
 	citus_choose_connections(target);
 	foreign_target_settle(target);
-}
-
-/* Such a row matches nothing, not even itself as an earlier attempt inserted it. */
-static void
-refuse_null_keys(const Portion *portion)
-{
-	foreach_ptr (char, column, portion->statement->staged_key)
-		if (sql_select(psprintf("SELECT FROM %s WHERE %s IS NULL LIMIT 1",
-								relation_name(portion->work), quote_identifier(column))))
-			ereport(
-				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
-				errmsg("key column \"%s\" is null in the source", column),
-				errdetail("A retry would insert that row into a foreign table twice."),
-				errhint("Leave such rows out with \"filter\", or choose another "
-						"\"key\"."));
 }
 
 static bool
@@ -129,14 +115,19 @@ void
 shard_apply(Portion *portion)
 {
 	const Statement *statement = portion->statement;
+	Oid waiting = stage_or_work_table(portion->work);
 	ErrorData *error;
 
-	if (statement->verb == VERB_UPSERT && shard_foreign_leaves(statement->target) != NIL)
-	{
-		refuse_null_keys(portion);
-		mysql_target_check_readable(statement->target, shard_columns(portion->work));
-	}
-	citus_enlist(statement->target);
+	/* A foreign partition may be newer than the job. */
+	if (statement->verb == VERB_INSERT && target_foreign_leaves(statement->target) != NIL)
+		foreign_target_refuse_repeating(statement->target, "mode append");
+	if (statement->verb == VERB_UPSERT && target_foreign_leaves(statement->target) != NIL)
+		foreign_target_check_upserted(portion);
+	if (statement->key != NIL)
+		stage_check_colocated(portion->work, statement->target);
+
+	/* Without a stage, the statement copies rows itself, or else only deletes. */
+	citus_enlist(target_is_in_citus(waiting) ? waiting : statement->target);
 	if ((error = apply_attempt(statement->verb, run_statement, portion)) != NULL)
 		ReThrowError(error);
 	mysql_target_check_connected(statement->target);
@@ -154,7 +145,8 @@ shard_clear(Oid leaf, const char *condition)
 
 	/* Deleting does not hold readers up. */
 	if (condition != NULL || !target_is_columnar(leaf))
-		run(psprintf("DELETE FROM %s WHERE %s", name, condition ? condition : "true"));
+		run(psprintf("DELETE FROM ONLY %s WHERE %s", name,
+					 condition ? condition : "true"));
 	else
 		sql_command(psprintf("TRUNCATE %s", name));
 	AtEOXact_GUC(false, level);
@@ -168,15 +160,25 @@ shard_clear(Oid leaf, const char *condition)
 
 /*
  * Could an earlier attempt have left all that the foreign table holds?  Then nothing is
- * lost by starting over.  Text can be compared for any type.
+ * lost by starting over.  Text can be compared for any type.  A number may come back with
+ * the scale of the remote column.
  */
 static bool
-holds_only_our_rows(const Work *work, const char *columns)
+holds_only_our_rows(const Work *work)
 {
-	char *select = psprintf(
-		"SELECT ROW(%s)::pg_catalog.text COLLATE pg_catalog.\"C\" FROM", columns);
+	List *values = NIL;
+	char *select;
 
-	mysql_target_check_readable(work->leaf, columns);
+	foreach_ptr (FormData_pg_attribute, column, shard_attributes(work->leaf))
+		values = lappend(
+			values,
+			psprintf(column->atttypid == NUMERICOID ? "pg_catalog.trim_scale(%s)" : "%s",
+					 quote_identifier(NameStr(column->attname))));
+	select =
+		psprintf("SELECT ROW(%s)::pg_catalog.text COLLATE pg_catalog.\"C\" FROM ONLY",
+				 names_join(values, ", "));
+
+	mysql_target_check_readable(work->leaf, shard_columns(work->leaf));
 	return shard_select(psprintf("%s %s EXCEPT ALL %s %s LIMIT 1", select,
 								 relation_name(work->leaf), select,
 								 relation_name(work->relid)),
@@ -187,18 +189,15 @@ holds_only_our_rows(const Work *work, const char *columns)
 void
 shard_publish(const Work *work)
 {
-	char *columns = shard_columns(work->leaf);
-
 	if (shard_has_rows(work->leaf))
 	{
-		if (target_is_in_citus(work->leaf) || !holds_only_our_rows(work, columns))
+		if (get_rel_relkind(work->leaf) != RELKIND_FOREIGN_TABLE ||
+			!holds_only_our_rows(work))
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("%s is no longer empty", relation_name(work->leaf)),
 					errhint("Empty it and resume the job, or use mode replace."));
 		shard_clear(work->leaf, NULL);
 	}
 	citus_enlist(work->leaf);
-	run(psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s",
-				 relation_name(work->leaf), columns,
-				 waiting_rows(work->relid, work->leaf, work->leaf)));
+	run(shard_insert_text(work->leaf, waiting_rows(work->relid, work->leaf, work->leaf)));
 }

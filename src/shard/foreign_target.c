@@ -4,19 +4,15 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
-#include "catalog/partition.h"
 #include "foreign/fdwapi.h"
 #include "foreign/foreign.h"
 
 #include "compat.h"
 #include "shard/shard.h"
-#include "source/connection.h"
 #include "util/json.h"
-#include "util/progress.h"
 
-#define WRITER_POLL_MS 50
+#define COMMITS_ALONE "A foreign server commits by itself, so a retry could do it twice."
 
 Wrapper
 foreign_target_wrapper(Oid leaf)
@@ -36,7 +32,7 @@ foreign_target_option(Oid leaf, const char *name)
 }
 
 static void
-check_leaf(Oid leaf)
+check_leaf(Oid leaf, LoadMode mode)
 {
 	Relation rel = table_open(leaf, AccessShareLock);
 	FdwRoutine *routine = GetFdwRoutineForRelation(rel, false);
@@ -50,6 +46,8 @@ check_leaf(Oid leaf)
 				errhint("Set its option \"updatable\"."));
 	if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
 		mysql_target_check(rel);
+	else
+		postgres_target_check(rel, mode);
 	table_close(rel, AccessShareLock);
 }
 
@@ -78,121 +76,114 @@ advise_batch_size(const List *leaves)
 }
 
 void
+foreign_target_refuse_repeating(Oid target, const char *mode)
+{
+	shard_refuse(target, mode, COMMITS_ALONE,
+				 "Use mode copy, replace, upsert or delete.");
+}
+
+void
 foreign_target_check(const Job *job, const JobTable *table)
 {
-	const char *why = "A foreign server commits by itself, so a retry could do it twice.";
-	List *leaves = shard_foreign_leaves(table->target);
+	List *leaves = target_foreign_leaves(table->target);
 
 	if (job->mode == MODE_APPEND || job->mode == MODE_MERGE)
-		shard_refuse(table->target,
-					 job->mode == MODE_APPEND ? "mode append" : "mode merge", why,
-					 "Use mode copy, replace, upsert or delete.");
+		foreign_target_refuse_repeating(
+			table->target, job->mode == MODE_APPEND ? "mode append" : "mode merge");
 	if (json_bool(job->arguments, "follow"))
-		shard_refuse(table->target, "\"follow\"", why,
+		shard_refuse(table->target, "\"follow\"", COMMITS_ALONE,
 					 "Run a job on each server that holds the rows.");
 	foreach_oid (leaf, leaves)
-		check_leaf(leaf);
+		check_leaf(leaf, job->mode);
 	if (job->mode != MODE_DELETE)
 		advise_batch_size(leaves);
-}
-
-/* postgres_fdw names a row by its ctid, which each partition or child has anew. */
-static void
-check_is_one_heap(Oid leaf)
-{
-	Source *source = source_connect(GetForeignTable(leaf)->serverid, "bulkload check");
-	bool is_plain = field_is_true(source_row(
-		source,
-		psprintf("SELECT relkind = 'r' AND NOT EXISTS"
-				 " (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid)"
-				 " FROM pg_catalog.pg_class c WHERE oid = %s::pg_catalog.regclass",
-				 quote_literal_cstr(foreign_remote_name(leaf))))[0]);
-
-	source_close(source);
-	if (!is_plain)
-		shard_refuse(
-			leaf, "this mode",
-			"postgres_fdw finds the rows to change only in a plain remote table.",
-			"Make a foreign table for each remote partition, or use mode replace.");
-}
-
-/* mysql_fdw names a row by its first column, even if that is only part of a key. */
-static void
-check_key_is_first_column(Oid leaf, const List *key)
-{
-	if (list_length(key) != 1 || get_attnum(leaf, linitial(key)) != 1)
-		shard_refuse(leaf, "this key",
-					 "mysql_fdw finds the rows to change by the first column.",
-					 "Give that column alone as \"key\", or use mode replace.");
-}
-
-/* An update does not move a row out of a foreign partition. */
-static void
-check_key_decides_partition(const Statement *statement)
-{
-	foreach_oid (relid, target_tree(statement->target))
-	{
-		Relation rel = table_open(relid, AccessShareLock);
-		Bitmapset *others = NULL;
-
-		for (int attnum = 1; attnum <= rel->rd_att->natts; attnum++)
-			others = bms_add_member(others, attnum - FirstLowInvalidHeapAttributeNumber);
-		foreach_ptr (char, name, statement->key)
-			others = bms_del_member(others, get_attnum(relid, name) -
-												FirstLowInvalidHeapAttributeNumber);
-		if (has_partition_attrs(rel, others, NULL))
-			shard_refuse(statement->target, "this key",
-						 "A row could not move to another foreign partition.",
-						 "Include the partition key's columns in \"key\".");
-		table_close(rel, AccessShareLock);
-	}
 }
 
 /* For "upsert" and "delete". */
 void
 foreign_target_check_key(const Statement *statement)
 {
-	if (statement->verb == VERB_UPSERT)
-		check_key_decides_partition(statement);
-	foreach_oid (leaf, shard_foreign_leaves(statement->target))
-		if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
-			check_key_is_first_column(leaf, statement->key);
-		else
-			check_is_one_heap(leaf);
+	if (statement->verb == VERB_UPSERT &&
+		!target_is_routed_by(statement->target, statement->key))
+		shard_refuse(statement->target, "this key",
+					 "A row could not move to another foreign partition.",
+					 "Include the partition key's columns in \"key\".");
+	mysql_target_check_key(statement);
 }
 
-/* Wait for the transactions in which our remote role is writing to the table just now. */
-static void
-await_writers(Oid leaf)
+static bool
+any_row(Oid work, const char *condition)
 {
-	Source *source = source_connect(GetForeignTable(leaf)->serverid, "bulkload check");
-	char *sql = psprintf("SELECT array_agg(virtualtransaction)"
-						 " FROM pg_locks JOIN pg_stat_activity USING (pid)"
-						 " WHERE database = datid AND datname = current_database()"
-						 "   AND usename = session_user AND mode = 'RowExclusiveLock'"
-						 "   AND relation = %s::regclass",
-						 quote_literal_cstr(foreign_remote_name(leaf)));
-	char *writers = source_row(source, sql)[0];
+	return shard_select(psprintf("SELECT FROM %s WHERE %s LIMIT 1", relation_name(work),
+								 condition),
+						NULL, 0) != NIL;
+}
 
-	if (writers != NULL)
-	{
-		progress_activity("waiting for writers of %s", relation_name(leaf));
-		sql = psprintf("%s AND virtualtransaction = ANY (%s)", sql,
-					   quote_literal_cstr(writers));
-		while (source_row(source, sql)[0] != NULL)
-			progress_sleep(WRITER_POLL_MS);
-	}
-	source_close(source);
+static bool
+any_null(Oid work, const char *column)
+{
+	return any_row(work, psprintf("%s IS NULL", quote_identifier(column)));
+}
+
+static void
+check_partition_bounds(Oid leaf, Oid work)
+{
+	Scope scope = scope_enter_portable();
+	char *bounds =
+		row_text(linitial(sql_select(psprintf(
+					 "SELECT pg_get_partition_constraintdef(%u) AS bounds", leaf))),
+				 "bounds");
+
+	if (bounds != NULL && any_row(work, psprintf("NOT (%s)", bounds)))
+		ereport(ERROR, errcode(ERRCODE_CHECK_VIOLATION),
+				errmsg("the source has rows that do not belong in partition %s",
+					   relation_name(leaf)),
+				errhint("Leave them out with \"filter\"."));
+	scope_leave(scope);
+}
+
+/* SQL checks no constraint of a foreign table, and not even its partition's bounds. */
+void
+foreign_target_check_upserted(const Portion *portion)
+{
+	Oid target = portion->statement->target;
+
+	/* Such a row matches nothing, not even itself as an earlier attempt inserted it. */
+	foreach_ptr (char, column, portion->statement->staged_key)
+		if (any_null(portion->work, column))
+			ereport(
+				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+				errmsg("key column \"%s\" is null in the source", column),
+				errdetail("A retry would insert that row into a foreign table twice."),
+				errhint("Leave such rows out with \"filter\", or choose another "
+						"\"key\"."));
+
+	/* MariaDB would put the time, or the next number, in its place. */
+	foreach_ptr (FormData_pg_attribute, column,
+				 mysql_target_leaves(target) ? shard_attributes(target) : NIL)
+		if (column->attnotnull &&
+			get_attnum(portion->work, NameStr(column->attname)) > 0 &&
+			any_null(portion->work, NameStr(column->attname)))
+			ereport(
+				ERROR, errcode(ERRCODE_NOT_NULL_VIOLATION),
+				errmsg("column \"%s\" is null in the source", NameStr(column->attname)),
+				errhint(
+					"Leave such rows out with \"filter\", or mend the source and resume the job."));
+
+	if (get_rel_relkind(target) == RELKIND_FOREIGN_TABLE &&
+		get_rel_relispartition(target))
+		check_partition_bounds(target, portion->work);
+	mysql_target_check_readable(target, shard_columns(portion->work));
 }
 
 /*
  * A server may still be committing for an attempt that is dead.  We would not see those
- * rows, and insert them again.  With mysql_fdw that is one row, which has a primary key.
+ * rows, and insert them again.  With mysql_fdw that is one row, which has a unique key.
  */
 void
 foreign_target_settle(Oid target)
 {
-	foreach_oid (leaf, shard_foreign_leaves(target))
+	foreach_oid (leaf, target_foreign_leaves(target))
 		if (foreign_target_wrapper(leaf) == WRAPPER_POSTGRES)
-			await_writers(leaf);
+			postgres_target_await_writers(leaf);
 }

@@ -50,12 +50,12 @@ find_writable(Oid type)
 	return -1;
 }
 
-static List *
-mysql_leaves(Oid target)
+List *
+mysql_target_leaves(Oid target)
 {
 	List *leaves = NIL;
 
-	foreach_oid (leaf, shard_foreign_leaves(target))
+	foreach_oid (leaf, target_foreign_leaves(target))
 		if (foreign_target_wrapper(leaf) == WRAPPER_MYSQL)
 			leaves = lappend_oid(leaves, leaf);
 	return leaves;
@@ -68,11 +68,13 @@ check_server(Oid leaf)
 	const char *reconnect = foreign_target_option(leaf, "reconnect");
 	bool reconnects = false;
 
-	if (sql_mode == NULL || strcasestr(sql_mode, "STRICT_ALL_TABLES") == NULL)
-		shard_refuse(leaf, "this sql_mode",
-					 "The server would cut off values that do not fit, without an error.",
-					 "Give the foreign server the option sql_mode "
-					 "'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'.");
+	if (sql_mode == NULL || strcasestr(sql_mode, "STRICT_ALL_TABLES") == NULL ||
+		strcasestr(sql_mode, "NO_AUTO_VALUE_ON_ZERO") == NULL)
+		shard_refuse(
+			leaf, "this sql_mode",
+			"The server could cut off a value that does not fit, or replace a zero in an AUTO_INCREMENT column, without an error.",
+			"Give the foreign server the option sql_mode "
+			"'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'.");
 	if (reconnect != NULL && parse_bool(reconnect, &reconnects) && reconnects)
 		shard_refuse(leaf, "option \"reconnect\"",
 					 "A scan that lost its connection would pass for complete.",
@@ -87,12 +89,64 @@ mysql_target_check(Relation leaf)
 
 	check_server(relid);
 	mysql_check_columns(leaf, GetForeignTable(relid)->serverid);
-	foreach_ptr (FormData_pg_attribute, column, shard_attributes(relid))
+	for (int i = 0; i < leaf->rd_att->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(leaf->rd_att, i);
+
+		if (column->attisdropped)
+			shard_refuse(
+				relid, "a dropped column",
+				"mysql_fdw would write the columns after it in the wrong places.",
+				"Create the foreign table again.");
 		if (find_writable(column->atttypid) < 0)
 			shard_refuse(relid, psprintf("column \"%s\"", NameStr(column->attname)),
 						 psprintf("mysql_fdw cannot write type %s exactly.",
 								  format_type_be(column->atttypid)),
 						 AS_TEXT_HINT);
+	}
+}
+
+static int64
+count_rows(Oid leaf, const char *counted)
+{
+	char *sql =
+		psprintf("SELECT pg_catalog.count(%s) FROM %s", counted, relation_name(leaf));
+	List *rows = shard_select(sql, NULL, 0);
+
+	if (rows == NIL)
+		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
+				errmsg("could not count the rows of %s", relation_name(leaf)));
+	return row_int(linitial(rows), "count");
+}
+
+/*
+ * For "upsert" and "delete".  The wrapper names a row by its first column, even if that
+ * is only part of a key.
+ */
+void
+mysql_target_check_key(const Statement *statement)
+{
+	const char *why = "mysql_fdw finds the rows to change by the first column.";
+
+	foreach_oid (leaf, mysql_target_leaves(statement->target))
+	{
+		const char *key = linitial(statement->key);
+
+		if (leaf != statement->target)
+			shard_refuse(statement->target, "this mode",
+						 "mysql_fdw cannot change a partition through its parent.",
+						 "Use mode replace, or load each partition with a \"filter\".");
+		if (list_length(statement->key) != 1 || get_attnum(leaf, key) != 1)
+			shard_refuse(leaf, "this key", why,
+						 "Give that column alone as \"key\", or use mode replace.");
+
+		/* Text that differs here may be equal there, as "a" and "A" are. */
+		if (type_is_collatable(get_atttype(leaf, 1)) &&
+			count_rows(leaf, psprintf("DISTINCT %s", quote_identifier(key))) <
+				count_rows(leaf, quote_identifier(key)))
+			shard_refuse(leaf, "this key", psprintf("%s  That is not unique.", why),
+						 "Use mode replace.");
+	}
 }
 
 /* A number goes as a double, and a time without its fraction of a second. */
@@ -102,7 +156,7 @@ mysql_target_check_values(const Work *work)
 	Relation rel;
 	Scope scope;
 
-	if (mysql_leaves(work->leaf) == NIL)
+	if (mysql_target_leaves(work->leaf) == NIL)
 		return;
 	rel = table_open(work->relid, AccessShareLock);
 	scope = scope_enter_portable();
@@ -128,31 +182,11 @@ mysql_target_check_values(const Work *work)
 	table_close(rel, NoLock);
 }
 
-/* The wrapper would store a bytea's TOAST pointer, or its compressed form. */
-bool
-mysql_target_needs_detoasting(Oid target)
-{
-	return mysql_leaves(target) != NIL;
-}
-
-static int64
-count_rows(Oid leaf, const char *counted)
-{
-	char *sql =
-		psprintf("SELECT pg_catalog.count(%s) FROM %s", counted, relation_name(leaf));
-	List *rows = shard_select(sql, NULL, 0);
-
-	if (rows == NIL)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
-				errmsg("could not count the rows of %s", relation_name(leaf)));
-	return row_int(linitial(rows), "count");
-}
-
 /* A scan just ends at a value that outgrows its buffer. */
 void
 mysql_target_check_readable(Oid target, const char *columns)
 {
-	foreach_oid (leaf, mysql_leaves(target))
+	foreach_oid (leaf, mysql_target_leaves(target))
 	{
 		int64 before = count_rows(leaf, "*");
 		int64 scanned = count_rows(leaf, psprintf("ROW(%s)", columns));
@@ -173,6 +207,6 @@ mysql_target_check_readable(Oid target, const char *columns)
 void
 mysql_target_check_connected(Oid target)
 {
-	foreach_oid (leaf, mysql_leaves(target))
+	foreach_oid (leaf, mysql_target_leaves(target))
 		(void) shard_has_rows(leaf);
 }

@@ -9,24 +9,14 @@
 
 #include "compat.h"
 #include "shard/shard.h"
+#include "source/mysql.h"
 #include "util/names.h"
 #include "util/progress.h"
-
-List *
-shard_foreign_leaves(Oid target)
-{
-	List *leaves = NIL;
-
-	foreach_oid (leaf, target_leaves(target))
-		if (get_rel_relkind(leaf) == RELKIND_FOREIGN_TABLE)
-			leaves = lappend_oid(leaves, leaf);
-	return leaves;
-}
 
 bool
 shard_is_target(Oid target)
 {
-	return target_is_in_citus(target) || shard_foreign_leaves(target) != NIL;
+	return target_is_in_citus(target) || target_foreign_leaves(target) != NIL;
 }
 
 /* Copies of the columns that take values. */
@@ -56,6 +46,34 @@ shard_columns(Oid relid)
 	return names_join(names, ", ");
 }
 
+char *
+shard_insert_text(Oid relid, const char *rows)
+{
+	return psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE %s",
+					relation_name(relid), shard_columns(relid), rows);
+}
+
+char *
+shard_insert_nothing(Oid relid)
+{
+	return shard_insert_text(relid,
+							 psprintf("SELECT %s FROM pg_catalog.unnest(NULL::%s[])",
+									  shard_columns(relid), relation_name(relid)));
+}
+
+/* Citus has to plan with the values.  Only statements without any read from MariaDB. */
+static QueryDesc *
+start(const char *sql, const SqlArg *args, int nargs)
+{
+	PlannedStmt *plan;
+
+	if (nargs > 0)
+		return sql_start(sql, args, nargs);
+	plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
+	mysql_amend_query(plan);
+	return sql_begin(plan, sql, NULL, 0, 0);
+}
+
 /* Values may travel as text, and how another server is getting on cannot be seen. */
 static int64
 execute(const char *sql, const SqlArg *args, int nargs, List **rows)
@@ -75,7 +93,7 @@ execute(const char *sql, const SqlArg *args, int nargs, List **rows)
 	progress_delegate(true);
 	PG_TRY();
 	{
-		QueryDesc *query = sql_start(sql, args, nargs);
+		QueryDesc *query = start(sql, args, nargs);
 
 		if (rows != NULL)
 			*rows = sql_rows(query, 0);
@@ -119,8 +137,8 @@ shard_has_rows(Oid leaf)
 	List *rows;
 
 	scope_set("row_security", "off");
-	rows =
-		shard_select(psprintf("SELECT 1 FROM %s LIMIT 1", relation_name(leaf)), NULL, 0);
+	rows = shard_select(psprintf("SELECT 1 FROM ONLY %s LIMIT 1", relation_name(leaf)),
+						NULL, 0);
 	AtEOXact_GUC(false, level);
 	return rows != NIL;
 }

@@ -24,16 +24,20 @@
 extern bool citus_shards_schema(Oid schema);
 extern bool citus_serves_job(int64 job_id);
 extern char *citus_hash_column(Oid relid);
-extern void citus_check_role(Oid role);
+extern bool citus_are_colocated(Oid one, Oid other);
+extern void citus_check_not_shard(Oid target);
+extern void citus_check_coordinator(Oid target);
+extern void citus_check_role(void);
 extern void citus_settle(Oid target);
 extern void citus_choose_connections(Oid target);
-extern void citus_enlist(Oid target);
+extern void citus_enlist(Oid relid);
 
 /* remote.c */
 extern bool shard_is_target(Oid target);
-extern List *shard_foreign_leaves(Oid target);
 extern List *shard_attributes(Oid relid);
 extern char *shard_columns(Oid relid);
+extern char *shard_insert_text(Oid relid, const char *rows);
+extern char *shard_insert_nothing(Oid relid);
 extern int64 shard_run(const char *sql, const SqlArg *args, int nargs);
 extern List *shard_select(const char *sql, const SqlArg *args, int nargs);
 extern bool shard_has_rows(Oid leaf);
@@ -50,14 +54,22 @@ extern void shard_check_statement(Statement *statement);
 /* foreign_target.c */
 extern Wrapper foreign_target_wrapper(Oid leaf);
 extern const char *foreign_target_option(Oid leaf, const char *name);
+extern void foreign_target_refuse_repeating(Oid target, const char *mode);
 extern void foreign_target_check(const Job *job, const JobTable *table);
 extern void foreign_target_settle(Oid target);
 extern void foreign_target_check_key(const Statement *statement);
+extern void foreign_target_check_upserted(const Portion *portion);
+
+/* postgres_target.c */
+extern void postgres_target_check(Relation leaf, LoadMode mode);
+extern char *postgres_target_dependant(Oid leaf, const List *leaves);
+extern void postgres_target_await_writers(Oid leaf);
 
 /* mysql_target.c */
+extern List *mysql_target_leaves(Oid target);
 extern void mysql_target_check(Relation leaf);
+extern void mysql_target_check_key(const Statement *statement);
 extern void mysql_target_check_values(const Work *work);
-extern bool mysql_target_needs_detoasting(Oid target);
 extern void mysql_target_check_readable(Oid target, const char *columns);
 extern void mysql_target_check_connected(Oid target);
 
@@ -66,6 +78,7 @@ extern const char *stage_column(Oid leaf, TupleDesc staged, const Statement *sta
 extern void shard_prepare(Oid work, Oid leaf, const Statement *statement);
 extern Oid shard_create_work_table(Oid leaf, const char *name);
 extern Oid stage_or_work_table(Oid work);
+extern void stage_check_colocated(Oid work, Oid target);
 extern int64 stage_tag(const Task *task);
 extern void stage_seal(const Work *work);
 extern void stage_drop(Oid work);

@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "utils/ruleutils.h"
 
 #include "catalog/store.h"
 #include "compat.h"
@@ -66,14 +67,30 @@ stage_column(Oid leaf, TupleDesc staged, const Statement *statement)
 			name = list_nth(statement->staged_key, i);
 	for (int i = 0; name && i < staged->natts; i++)
 		if (strcmp(NameStr(TupleDescAttr(staged, i)->attname), name) == 0 &&
-			TupleDescAttr(staged, i)->atttypid ==
-				get_atttype(leaf, get_attnum(leaf, column)))
+			getBaseType(TupleDescAttr(staged, i)->atttypid) ==
+				getBaseType(get_atttype(leaf, get_attnum(leaf, column))))
 			return name;
 	return NULL;
 }
 
+/* Citus colocates only columns that are alike, and "merge" stages the source's own. */
 static void
-create_stage(Oid work, TupleDesc desc, Oid leaf, const char *column, bool publishes)
+match_distribution_column(Oid stage, const char *column, Oid leaf)
+{
+	Oid type, collation;
+	int32 typmod;
+
+	get_atttypetypmodcoll(leaf, get_attnum(leaf, citus_hash_column(leaf)), &type, &typmod,
+						  &collation);
+	sql_command(psprintf("ALTER TABLE %s ALTER %s TYPE %s%s", relation_name(stage),
+						 quote_identifier(column), format_type_with_typemod(type, -1),
+						 OidIsValid(collation) ?
+							 psprintf(" COLLATE %s", generate_collation_name(collation)) :
+							 ""));
+}
+
+static void
+create_stage(Oid work, TupleDesc desc, Oid leaf, const char *column)
 {
 	char *name = psprintf(CATALOG_SCHEMA ".%s", stage_name(work));
 	const char *role = quote_identifier(GetUserNameFromId(GetUserId(), false));
@@ -84,17 +101,12 @@ create_stage(Oid work, TupleDesc desc, Oid leaf, const char *column, bool publis
 	scope_set("default_table_access_method", "heap");
 	sql_command(psprintf("CREATE TABLE %s (LIKE %s, %s bigint)", name,
 						 relation_name(work), tag_column(work)));
+	match_distribution_column(find_stage(work), column, leaf);
 	work_table_forgo_statistics(find_stage(work), desc);
 	shard_select(
 		"SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)",
 		SQL_ARGS(arg_text(name), arg_text(column), arg_text(relation_name(leaf))));
 	sql_command(psprintf("GRANT SELECT, INSERT, DELETE ON %s TO %s", name, role));
-
-	/* The owner looks for the highest values of its sequences' columns. */
-	if (publishes)
-		sql_command(
-			psprintf("GRANT SELECT ON %s TO %s", name,
-					 quote_identifier(GetUserNameFromId(target_owner(leaf), false))));
 	scope_leave(scope);
 	hide_from_dumps(RelationRelationId, find_stage(work));
 	ForceSyncCommit();
@@ -110,7 +122,7 @@ shard_prepare(Oid work, Oid leaf, const Statement *statement)
 
 	table_close(rel, NoLock);
 	if (column != NULL)
-		create_stage(work, desc, leaf, column, statement == NULL);
+		create_stage(work, desc, leaf, column);
 }
 
 /* For "copy" and "replace".  SQL reads it, and it never takes the leaf's place. */
@@ -123,6 +135,16 @@ shard_create_work_table(Oid leaf, const char *name)
 	table_close(rel, NoLock);
 	shard_prepare(work, leaf, NULL);
 	return work;
+}
+
+/* Matching takes a colocated stage, and the target may have been distributed since. */
+void
+stage_check_colocated(Oid work, Oid target)
+{
+	if (citus_hash_column(target) != NULL &&
+		!citus_are_colocated(find_stage(work), target))
+		ereport(ERROR, errcode(ERRCODE_WORK_TABLE_LOST),
+				errmsg("the distribution of %s has changed", relation_name(target)));
 }
 
 int64
@@ -149,7 +171,7 @@ stage_seal(const Work *work)
 	is_stale = psprintf("%s OPERATOR(pg_catalog.<>) ALL ('%s')", tag_column(work->relid),
 						row_text(kept, "tags"));
 
-	citus_enlist(work->leaf);
+	citus_enlist(stage);
 	held = linitial(shard_select(
 		psprintf(
 			"SELECT pg_catalog.count(*), pg_catalog.count(*) FILTER (WHERE %s) AS stale"

@@ -21,6 +21,7 @@
 
 #include "compat.h"
 #include "target/apply.h"
+#include "target/replica.h"
 #include "util/fault.h"
 
 typedef struct Search
@@ -68,14 +69,9 @@ store_rows(const Search *search, RowSpan span)
 static void
 fire_triggers(void)
 {
-	EState *estate = CreateExecutorState();
-
 	PushActiveSnapshot(GetTransactionSnapshot());
-	AfterTriggerEndQuery(estate);
+	replica_fire_after_triggers();
 	PopActiveSnapshot();
-	ExecResetTupleTable(estate->es_tupleTable, false);
-	ExecCloseResultRelations(estate);
-	FreeExecutorState(estate);
 	apply_check_constraints_at_once();
 }
 

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/partition.h"
@@ -60,6 +61,42 @@ target_leaves(Oid target)
 		if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
 			leaves = lappend_oid(leaves, relid);
 	return leaves;
+}
+
+List *
+target_foreign_leaves(Oid target)
+{
+	List *leaves = NIL;
+
+	foreach_oid (relid, target_tree(target))
+		if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+			leaves = lappend_oid(leaves, relid);
+	return leaves;
+}
+
+/* Do the columns of these names decide a row's partition? */
+bool
+target_is_routed_by(Oid target, const List *names)
+{
+	bool needs_others = false;
+
+	foreach_oid (relid, target_tree(target))
+	{
+		Bitmapset *others = NULL;
+		Relation rel;
+
+		if (get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+			continue;
+		rel = open_target(relid);
+		for (int attnum = 1; attnum <= rel->rd_att->natts; attnum++)
+			others = bms_add_member(others, attnum - FirstLowInvalidHeapAttributeNumber);
+		foreach_ptr (char, name, names)
+			others = bms_del_member(others, get_attnum(relid, name) -
+												FirstLowInvalidHeapAttributeNumber);
+		needs_others |= has_partition_attrs(rel, others, NULL);
+		table_close(rel, AccessShareLock);
+	}
+	return !needs_others;
 }
 
 /* Such a table looks like a heap, yet no query finds what is written to that. */
@@ -326,15 +363,15 @@ target_has_rows(Oid target)
 	return found;
 }
 
+/* For one relation, without its partitions. */
 void
-target_check_owner(const TargetFacts *facts, Oid target)
+target_check_owner(Oid relid)
 {
-	foreach_oid (relid, lappend_oid(list_copy(facts->leaves), target))
-		if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
-			ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-					errmsg("must be owner of table %s", relation_label(relid)),
-					errhint("Modes copy and replace need the owner's rights; mode append "
-							"needs only INSERT."));
+	if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("must be owner of table %s", relation_label(relid)),
+				errhint("Modes copy and replace need the owner's rights; mode append "
+						"needs only INSERT."));
 }
 
 Oid

@@ -23,6 +23,8 @@ typedef struct TargetFacts
 extern TargetFacts *target_inspect(Oid target);
 extern List *target_tree(Oid target);
 extern List *target_leaves(Oid target);
+extern List *target_foreign_leaves(Oid target);
+extern bool target_is_routed_by(Oid target, const List *names);
 extern bool target_is_in_citus(Oid relid);
 extern bool target_is_remote(Oid relid);
 extern bool target_is_columnar(Oid target);
@@ -30,7 +32,7 @@ extern List *target_indexes(Oid leaf);
 extern bool target_index_excludes(Oid index);
 extern bool target_index_constrains(Oid index);
 extern bool target_has_rows(Oid target);
-extern void target_check_owner(const TargetFacts *facts, Oid target);
+extern void target_check_owner(Oid relid);
 extern const char *target_schema_needs_sql(Oid schema);
 extern Oid target_owner(Oid target);
 extern List *target_materialized_views(const List *targets);

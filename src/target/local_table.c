@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tupconvert.h"
-#include "catalog/partition.h"
 #include "utils/hsearch.h"
 
 #include "compat.h"
@@ -15,6 +13,7 @@
 #include "target/live_table.h"
 #include "target/replica.h"
 #include "target/router.h"
+#include "util/sql.h"
 
 typedef struct Leaf
 {
@@ -48,6 +47,11 @@ open_leaf(LocalTable *table, Oid relid)
 
 	if (found)
 		return leaf;
+	if (get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE)
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("cannot apply changes to foreign partition %s", relation_label(relid)),
+			errhint("Detach it, and resume the job."));
 	old = MemoryContextSwitchTo(table->context);
 	*leaf = (Leaf){relid, replica_open(relid)};
 	table->base.fires |= leaf->replica->fires;
@@ -79,26 +83,13 @@ local_insert(LiveTable *base, TupleTableSlot *row)
 static bool
 decide_partition(const LocalTable *table, const List *attnums)
 {
-	foreach_oid (relid, target_tree(RelationGetRelid(table->base.root)))
-		if (get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE)
-		{
-			Relation parent = table_open(relid, AccessShareLock);
-			Bitmapset *unknown = NULL;
-			bool needs_more;
+	Oid root = RelationGetRelid(table->base.root);
+	List *names = NIL;
+	ListCell *cell;
 
-			for (int attnum = 1; attnum <= parent->rd_att->natts; attnum++)
-				if (!list_member_int(
-						attnums,
-						attnameAttNum(table->base.root,
-									  NameStr(*attnumAttName(parent, attnum)), false)))
-					unknown = bms_add_member(unknown,
-											 attnum - FirstLowInvalidHeapAttributeNumber);
-			needs_more = has_partition_attrs(parent, unknown, NULL);
-			table_close(parent, NoLock);
-			if (needs_more)
-				return false;
-		}
-	return true;
+	foreach (cell, attnums)
+		names = lappend(names, get_attname(root, (AttrNumber) lfirst_int(cell), false));
+	return target_is_routed_by(root, names);
 }
 
 static bool
@@ -220,6 +211,6 @@ local_table_open(Oid target)
 	table->moved =
 		ExecInitExtraTupleSlot(table->estate, RelationGetDescr(root), &TTSOpsVirtual);
 	if (root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		table->router = router_begin(root, table->estate);
+		table->router = router_begin(root, NIL, table->estate);
 	return &table->base;
 }

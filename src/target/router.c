@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "executor/execPartition.h"
+#include "foreign/fdwapi.h"
 #include "utils/resowner.h"
 
 #include "compat.h"
@@ -17,12 +19,31 @@ struct Router
 	ResourceOwner resources;
 };
 
-/* "estate" is from executor_state_for(root). */
+/*
+ * Routing would have a foreign partition's wrapper begin an insert, at which postgres_fdw
+ * connects and mysql_fdw refuses.  But it takes a result relation of the statement as it
+ * is, so we make one for each, without those callbacks.
+ */
+static void
+add_foreign_partition(ModifyTableState *modify, Oid leaf)
+{
+	ResultRelInfo *info = &modify->resultRelInfo[modify->mt_nrels++];
+
+	InitResultRelInfo(info, table_open(leaf, RowExclusiveLock), 0,
+					  modify->rootResultRelInfo, 0);
+	info->ri_FdwRoutine->BeginForeignInsert = NULL;
+	info->ri_FdwRoutine->GetForeignModifyBatchSize = NULL;
+	info->ri_FdwRoutine->EndForeignInsert = NULL;
+}
+
+/* "estate" is from executor_state_for(root).  Rows are only routed to "foreign_leaves".
+ */
 Router *
-router_begin(Relation root, EState *estate)
+router_begin(Relation root, const List *foreign_leaves, EState *estate)
 {
 	Router *router = palloc(sizeof(Router));
-	ResultRelInfo *info = makeNode(ResultRelInfo);
+	ResultRelInfo *info =
+		palloc(sizeof(ResultRelInfo) * (1 + list_length(foreign_leaves)));
 
 	InitResultRelInfo(info, root, 1, NULL, 0);
 	router->modify = makeNode(ModifyTableState);
@@ -31,6 +52,8 @@ router_begin(Relation root, EState *estate)
 	router->modify->mt_nrels = 1;
 	router->modify->resultRelInfo = info;
 	router->modify->rootResultRelInfo = info;
+	foreach_oid (leaf, foreign_leaves)
+		add_foreign_partition(router->modify, leaf);
 	router->routing = ExecSetupPartitionTupleRouting(estate, root);
 	router->resources = CurrentResourceOwner;
 	return router;
@@ -54,4 +77,6 @@ void
 router_end(Router *router)
 {
 	ExecCleanupTupleRouting(router->modify, router->routing);
+	for (int i = 1; i < router->modify->mt_nrels; i++)
+		table_close(router->modify->resultRelInfo[i].ri_RelationDesc, NoLock);
 }

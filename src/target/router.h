@@ -9,7 +9,7 @@
 
 typedef struct Router Router;
 
-extern Router *router_begin(Relation root, EState *estate);
+extern Router *router_begin(Relation root, const List *foreign_leaves, EState *estate);
 extern ResultRelInfo *router_find(Router *router, TupleTableSlot *row);
 extern void router_end(Router *router);
 

@@ -214,9 +214,16 @@ sequence_position(const Feed *feed, Oid owner, const List *work_tables,
 				 source_position ? quote_literal_cstr(source_position) : "NULL"));
 
 	foreach_oid (work, feed->is_plain ? work_tables : NIL)
+	{
 		candidates = lappend(candidates,
 							 psprintf("SELECT %s(%s)::int8 FROM %s WHERE %s %s", furthest,
 									  column, relation_name(work), column, bounds));
+
+		/* A stage has none of the owner's code, and Citus would log in as that role. */
+		if (target_is_in_citus(work) &&
+			!list_member_oid(target_leaves(feed->table), work))
+			owner = GetUserId();
+	}
 	return row_text(
 		query_one_row(psprintf("SELECT %s(v) AS position FROM (%s) t (v) WHERE v %s",
 							   furthest, names_join(candidates, " UNION ALL "), bounds),

@@ -14,6 +14,7 @@
 #include "rewrite/rewriteHandler.h"
 
 #include "compat.h"
+#include "target/inspect.h"
 #include "target/router.h"
 #include "target/shaper.h"
 #include "util/sql.h"
@@ -93,7 +94,8 @@ prepare_target(Shaper *shaper, Relation target)
 			shaper->not_null[i / 8] |= 1 << (i % 8);
 
 	if (target->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		shaper->router = router_begin(target, shaper->estate);
+		shaper->router = router_begin(
+			target, target_foreign_leaves(RelationGetRelid(target)), shaper->estate);
 }
 
 /*

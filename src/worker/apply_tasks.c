@@ -264,6 +264,11 @@ run_apply(const Job *job, JobTable *table, Task *task)
 
 		/* After a deadlock, most likely with another batch, go alone. */
 		lock_work_table(table, task->failures > 0 ? ExclusiveLock : RowShareLock);
+		if (shard_is_target(table->target))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("target %s was sharded while rows were being applied",
+						   table_target_name(table)),
+					errhint("Undo that and resume the job, or cancel the job."));
 		apply_batch(&portion, &rejects->sink);
 		task->counts = portion.counts;
 	}

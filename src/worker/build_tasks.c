@@ -192,7 +192,7 @@ static void
 analyze_target(void *argument)
 {
 	Oid target = ((JobTable *) argument)->target;
-	List *foreign = shard_foreign_leaves(target);
+	List *foreign = target_foreign_leaves(target);
 
 	/* A wrapper would read all its rows back, and tell the other server nothing. */
 	foreach_oid (relid, foreign ? list_difference_oid(target_leaves(target), foreign) :

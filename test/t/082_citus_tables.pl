@@ -13,7 +13,7 @@ use Bulkload::Trouble;
 
 my @kinds = qw(ref managed single tenant.t parted);
 my $columns = '(id int PRIMARY KEY, v text)';
-my ($pair) = citus_pair(native => 1, source_sql => "CREATE TABLE small $columns;" . rows_sql('small', 1, 200));
+my ($pair, $worker) = citus_pair(native => 1, source_sql => "CREATE TABLE small $columns;" . rows_sql('small', 1, 200));
 
 $pair->on_target(<<~"SQL");
 	CREATE TABLE ref $columns;
@@ -39,6 +39,34 @@ refused_ok($pair, qr/merges only into distributed/, 'legacy.t', q{target => 'ref
 refused_ok($pair, qr/distribution column/, 'legacy.t', q{mode => 'merge'},
 	q{merge_clauses => 'WHEN MATCHED THEN UPDATE SET id = s.id + 1'});
 refused_ok($pair, qr/distributed schema/, 'legacy.small', q{target_schema => 'tenant'});
+
+$pair->on_target(q{
+	CREATE FOREIGN TABLE far (id int, v text) SERVER old OPTIONS (table_name 'small');
+	SELECT citus_add_local_table_to_metadata('far');
+	CREATE TABLE appended (id int, v text);
+	SELECT create_distributed_table('appended', 'id', 'append')});
+refused_ok($pair, qr/commits by itself/, 'legacy.t', q{target => 'far'}, q{mode => 'append'});
+refused_ok($pair, qr/append-distributed/, 'legacy.t', q{target => 'appended'});
+
+sub error_on_worker
+{
+	my ($table) = @_;
+	return ($worker->psql('citus', "SELECT bulkload_start('small', target => '$table')", timeout => 180))[2];
+}
+
+$worker->append_conf('postgresql.conf', q{shared_preload_libraries = 'citus, bulkload'});
+$worker->restart;
+$worker->safe_psql('citus', <<~"SQL");
+	SET citus.enable_ddl_propagation = off;
+	CREATE SERVER own FOREIGN DATA WRAPPER postgres_fdw
+		OPTIONS (host '127.0.0.1', port '${\ $pair->source->port}', dbname 'citus');
+	CREATE USER MAPPING FOR CURRENT_USER SERVER own;
+	CREATE FOREIGN TABLE small (id int, v text) SERVER own;
+	SQL
+like(error_on_worker('t'), qr/Start the job on the coordinator/, 'a worker starts no job');
+my $shard = $pair->on_target(
+	"SELECT min(shard_name) FROM citus_shards WHERE table_name = 't'::regclass AND nodeport = ${\ $worker->port}");
+like(error_on_worker($shard), qr/is a shard of a Citus table/, 'and a shard is no target');
 
 sub holds_small_ok
 {
@@ -80,6 +108,22 @@ my $as_loader = q{SET ROLE loader; CALL bulkload_wait(bulkload_start('legacy.sma
 like($pair->error_of($as_loader), qr/may not use schema bulkload on the nodes/, 'a role needs a grant on the workers');
 $pair->on_target("SELECT run_command_on_workers('GRANT USAGE ON SCHEMA bulkload TO loader'); $as_loader");
 holds_small_ok('parted', 'an ordinary role loads its own table');
+
+# A superuser loads the tables of a role that cannot connect to the nodes.
+$pair->on_target('CREATE ROLE app;' . join '', map { "ALTER TABLE $_ OWNER TO app;" } qw(ref parted low high));
+for my $mode (qw(replace upsert))
+{
+	change_source($pair, 'small');
+	for my $table (qw(ref parted))
+	{
+		$pair->load('legacy.small', "target => '$table'", "mode => '$mode'");
+		holds_small_ok($table, "$mode into another role's $table");
+	}
+}
+refused_ok($pair, qr/cannot log in/, 'legacy.small', q{target => 'ref'}, q{mode => 'replace'}, 'follow => true');
+$pair->on_target('ALTER ROLE app LOGIN');
+$pair->load('legacy.small', q{target => 'ref'}, q{mode => 'replace'});
+holds_small_ok('ref', "nor does the owner's lock on a replicated table get in the way");
 
 # Another role than the owner, with no more rights than its statement needs.
 $pair->on_target(<<~'SQL');
@@ -162,6 +206,19 @@ $pair->on_source('INSERT INTO nulls VALUES (NULL, 1, 1)');
 like($pair->load_error(@upsert_nulls), qr/distribution column "a" is null in the source/, 'but places no row');
 $pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
 
+# The stage has to be like the target, also if that changes.
+create_tables(
+	'CREATE DOMAIN code AS text COLLATE "C"; CREATE TABLE coded (id code PRIMARY KEY, v text)',
+	rows_sql('coded', 1, 500), '');
+for my $change (q{create_distributed_table('coded', 'id')}, q{update_distributed_table_colocation('coded', 'none')})
+{
+	$pair->on_source('UPDATE coded SET v = v || 1');
+	$job = $pair->start('legacy.coded', q{mode => 'merge'}, $merge, q{max_rate => '1kB'});
+	$pair->wait_until("SELECT count(*) > 0 FROM bulkload.work_table WHERE job_id = $job");
+	$pair->on_target("SELECT $change; SELECT bulkload_alter($job, max_rate => '1GB'); CALL bulkload_wait($job)");
+	same_ok('coded', "merge on a domain, through $change");
+}
+
 # The largest table comes first, before anything tells Citus of the reference table.
 my @family = qw(t country customer purchase);
 my $family = join ',', map { "legacy.$_" } @family;
@@ -235,8 +292,12 @@ same_ok('t', 'a shard moves during the load');
 
 $pair->start('legacy.t', q{mode => 'replace'}, q{max_rate => '1kB'});
 $pair->wait_until(q{SELECT count(*) > 0 FROM pg_class WHERE relname ~ '_stage$'});
-$pair->on_target('DROP EXTENSION bulkload');
+$pair->on_target('DROP EXTENSION bulkload CASCADE');
 is($pair->on_target(q{SELECT count(*) FROM pg_dist_shard WHERE logicalrelid::oid NOT IN (SELECT oid FROM pg_class)}),
 	0, 'dropping the extension leaves no shard behind');
+
+is( $worker->safe_psql('citus', q{SET citus.show_shards_for_app_name_prefixes = '*';
+		SELECT count(*) FROM pg_class WHERE relname ~ '_stage'}),
+	0, 'nor on a worker');
 
 done_testing();

@@ -24,11 +24,13 @@ my $into = q{target => 'maria.t'};
 $mariadb->query('CREATE DATABASE shop; CREATE TABLE shop.t (id int PRIMARY KEY, v text)');
 $pair->on_target($mariadb->import_sql('shop', 'maria'));
 refused_ok($pair, qr/sql_mode/, 'legacy.t', $into);
+$pair->on_target(q{ALTER SERVER maria OPTIONS (sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES')});
+refused_ok($pair, qr/zero in an AUTO_INCREMENT column/, 'legacy.t', $into);
 $pair->on_source('CREATE SCHEMA maria; CREATE VIEW maria.t AS TABLE t');
 
 # Each row commits by itself, and the twentieth waits at the gate.
 $pair->on_target(<<~'SQL');
-	ALTER SERVER maria OPTIONS (sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES');
+	ALTER SERVER maria OPTIONS (SET sql_mode 'ANSI_QUOTES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO');
 	CREATE SEQUENCE written;
 	CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS
 		'BEGIN PERFORM gate(nextval(''written'') = 20); RETURN coalesce(NEW, OLD); END';
@@ -36,7 +38,18 @@ $pair->on_target(<<~'SQL');
 	SQL
 refused_ok($pair, qr/first column/, 'legacy.t', $into, q{mode => 'upsert'}, q{key => '{v}'});
 
-my %crash = (target => sub { crash($target) }, MariaDB => sub { $mariadb->stop; $mariadb->start });
+sub kill_connections
+{
+	my $ids = $mariadb->query(q{SELECT id FROM information_schema.processlist WHERE db = 'shop'})
+	  or die "no connection to kill\n";
+
+	return $mariadb->query(join '', map { "KILL $_;" } split /\n/, $ids);
+}
+
+my %crash = (
+	target => sub { crash($target) },
+	MariaDB => sub { $mariadb->stop; $mariadb->start },
+	connection => \&kill_connections);
 for my $victim (sort keys %crash)
 {
 	my $load_ok = sub {
@@ -57,6 +70,51 @@ for my $victim (sort keys %crash)
 	$pair->on_source('WITH d AS (DELETE FROM t WHERE id % 7 = 0 RETURNING *) INSERT INTO gone TABLE d');
 	$load_ok->('delete', 'legacy.gone', @by_id);
 }
+
+$mariadb->query(<<~'SQL');
+	CREATE DATABASE odd;
+	CREATE TABLE odd.numbers (id int AUTO_INCREMENT PRIMARY KEY, price decimal(9,2), f float) ENGINE = MyISAM;
+	CREATE TABLE odd.keyless (id int, v text);
+	CREATE TABLE odd.pairs (id varchar(9), v varchar(9), PRIMARY KEY (id, v));
+	INSERT INTO odd.pairs VALUES ('a', '1'), ('A', '2');
+	CREATE TABLE odd.narrow (id int PRIMARY KEY);
+	CREATE TABLE odd.part (id int PRIMARY KEY, v text)
+	SQL
+$pair->on_source('CREATE TABLE numbers AS SELECT i AS id, 1.5 AS price, 1.0000001::real AS f FROM generate_series(0, 2) i');
+$pair->import_schema;
+$pair->on_target($mariadb->import_sql('odd', 'odd') . <<~'SQL');
+	ALTER FOREIGN TABLE odd.narrow ADD v text;
+	CREATE TABLE parted (id int, v text) PARTITION BY RANGE (id);
+	CREATE TABLE near PARTITION OF parted FOR VALUES FROM (0) TO (100);
+	CREATE FOREIGN TABLE far PARTITION OF parted DEFAULT SERVER maria OPTIONS (dbname 'odd', table_name 'part');
+	SQL
+refused_ok($pair, qr/must be unique/, 'legacy.t', q{target => 'odd.keyless'});
+refused_ok($pair, qr/Unknown column 'v'/, 'legacy.t', q{target => 'odd.narrow'});
+refused_ok($pair, qr/That is not unique/, 'legacy.t', q{target => 'odd.pairs'}, q{mode => 'delete'}, @by_id);
+$pair->on_target('ALTER FOREIGN TABLE odd.part DROP v, ADD v text');
+refused_ok($pair, qr/dropped column/, 'legacy.t', q{target => 'odd.part'});
+
+$pair->on_source('CREATE VIEW parted AS TABLE t');
+for my $mode (qw(copy replace))
+{
+	change_source($pair, 't');
+	$pair->load('legacy.t', q{target => 'parted'}, "mode => '$mode'");
+	$pair->same_rows_ok('(SELECT id, v FROM parted OFFSET 0)', "$mode into a partition on MariaDB");
+}
+refused_ok($pair, qr/through its parent/, 'legacy.t', q{target => 'parted'}, q{mode => 'upsert'}, @by_id);
+like($pair->load_error('legacy.t', q{target => 'far'}, q{mode => 'upsert'}, @by_id),
+	qr/do not belong in partition/, 'a partition takes only its own rows');
+$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
+change_source($pair, 't');
+$pair->load('legacy.t', "target => '$_->[0]'", "filter => 'id $_->[1] 100'", q{mode => 'upsert'}, @by_id)
+  for [qw(near <)], [qw(far >=)];
+$pair->same_rows_ok('(SELECT id, v FROM parted OFFSET 0)', 'upsert, one partition at a time');
+
+$pair->on_source('UPDATE t SET v = NULL WHERE id = 1');
+$pair->on_target('ALTER FOREIGN TABLE maria.t ALTER v SET NOT NULL');
+like($pair->load_error('legacy.t', $into, q{mode => 'upsert'}, @by_id), qr/column "v" is null in the source/,
+	'MariaDB gets no null to replace');
+$pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
 
 $mariadb->query(<<~'SQL');
 	CREATE DATABASE kinds;
