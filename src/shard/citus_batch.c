@@ -100,8 +100,7 @@ delete_text(const CitusBatch *batch)
 													   psprintf("s.%s", name), column));
 	}
 
-	/* OFFSET has Citus send the keys to each node once, and not the rows to each shard.
-	 */
+	/* With OFFSET, Citus sends the keys to each node, not the rows to each shard. */
 	return psprintf(
 		"DELETE FROM %s AS t"
 		" USING (SELECT %s FROM pg_catalog.unnest($1) OFFSET 0) AS s WHERE %s",
@@ -275,8 +274,7 @@ batch_close(LiveTable *base)
 	batch->single->close(batch->single);
 }
 
-/* Citus puts triggers for TRUNCATE on all its tables; any other has to see each change.
- */
+/* Citus puts TRUNCATE triggers on all its tables; others must see each change. */
 static bool
 has_triggers(Relation root)
 {
