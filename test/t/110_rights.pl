@@ -211,6 +211,20 @@ subtest 'rights that are revoked while a job runs' => sub {
 	$pair->on_target("GRANT SELECT ON legacy.t TO ann; SELECT bulkload_cancel($job)");
 };
 
+subtest "a partitioned target with another role's part" => sub {
+	as_role($pair, 'ann', <<~'SQL');
+		CREATE TABLE own.root (LIKE own.t) PARTITION BY RANGE (id);
+		CREATE TABLE own.branch PARTITION OF own.root DEFAULT PARTITION BY RANGE (id);
+		CREATE TABLE own.leaf PARTITION OF own.branch DEFAULT;
+		SQL
+	for my $part (qw(own.branch own.leaf))
+	{
+		$pair->on_target("ALTER TABLE $part OWNER TO bob");
+		like(load_as($pair, 'ann', q{'legacy.t', target => 'own.root'}), qr/must be owner of table $part/, $part);
+		$pair->on_target("ALTER TABLE $part OWNER TO ann");
+	}
+};
+
 subtest 'column privileges and row security' => sub {
 	$pair->on_target(<<~'SQL');
 		REVOKE SELECT ON legacy.t FROM bob;

@@ -77,4 +77,7 @@ is(
 	$pair->error_of(q{CALL "My Tools".bulkload_wait("My Tools".bulkload_start('legacy.t', mode => 'replace'))}),
 	'', 'and so can any other');
 
+is($pair->on_target('BEGIN; DROP EXTENSION bulkload; CREATE EXTENSION bulkload; SHOW search_path; COMMIT'),
+	'"$user", public', "the script leaves the session's search path alone");
+
 done_testing();
