@@ -102,8 +102,8 @@ citus_check_role(void)
 				quote_identifier(name)));
 }
 
-static void
-require_all_nodes(void)
+void
+citus_require_nodes(void)
 {
 	List *rows =
 		shard_select("SELECT format('%s:%s', nodename, nodeport) AS node"
@@ -134,9 +134,9 @@ citus_settle(Oid target)
 	scope_set("search_path", "pg_catalog, pg_temp");
 	PG_TRY();
 	{
-		require_all_nodes();
+		citus_require_nodes();
 		shard_select("SELECT recover_prepared_transactions()", NULL, 0);
-		require_all_nodes();
+		citus_require_nodes();
 	}
 	PG_CATCH();
 	{
@@ -145,6 +145,23 @@ citus_settle(Oid target)
 	PG_END_TRY();
 	scope_leave(scope);
 	attempt_undo(attempt);
+}
+
+/* Have the nodes write values as text as we do, until our subtransaction rolls back. */
+void
+citus_share_formats(void)
+{
+	static const char *const names[] = {"TimeZone",		 "DateStyle",
+										"IntervalStyle", "extra_float_digits",
+										"bytea_output",	 "lc_monetary"};
+
+	if (!is_installed())
+		return;
+	scope_set("citus.propagate_set_commands", "local");
+	for (int i = 0; i < lengthof(names); i++)
+		sql_command(
+			psprintf("SET LOCAL %s = %s", names[i],
+					 quote_literal_cstr(GetConfigOption(names[i], false, false))));
 }
 
 static bool

@@ -182,6 +182,25 @@ mysql_target_check_values(const Work *work)
 	table_close(rel, NoLock);
 }
 
+/* Have each scan below "plan" read values as exactly as a source's does. */
+void
+mysql_target_amend_scans(const PlannedStmt *statement, Plan *plan)
+{
+	PlannedStmt part = *statement;
+
+	if ((part.planTree = plan) == NULL)
+		return;
+	if (IsA(plan, ForeignScan))
+		mysql_amend_query(&part);
+	else if (IsA(plan, SubqueryScan))
+		mysql_target_amend_scans(statement, ((SubqueryScan *) plan)->subplan);
+	else if (IsA(plan, Append))
+		foreach_ptr (Plan, child, ((Append *) plan)->appendplans)
+			mysql_target_amend_scans(statement, child);
+	mysql_target_amend_scans(statement, plan->lefttree);
+	mysql_target_amend_scans(statement, plan->righttree);
+}
+
 /* A scan just ends at a value that outgrows its buffer. */
 void
 mysql_target_check_readable(Oid target, const char *columns)

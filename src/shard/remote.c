@@ -9,7 +9,6 @@
 
 #include "compat.h"
 #include "shard/shard.h"
-#include "source/mysql.h"
 #include "util/names.h"
 #include "util/progress.h"
 
@@ -70,7 +69,7 @@ start(const char *sql, const SqlArg *args, int nargs)
 	if (nargs > 0)
 		return sql_start(sql, args, nargs);
 	plan = sql_plan(sql_analyze(sql, NULL, 0), sql);
-	mysql_amend_query(plan);
+	mysql_target_amend_scans(plan, plan->planTree);
 	return sql_begin(plan, sql, NULL, 0, 0);
 }
 

@@ -28,6 +28,8 @@ extern bool citus_are_colocated(Oid one, Oid other);
 extern void citus_check_not_shard(Oid target);
 extern void citus_check_coordinator(Oid target);
 extern void citus_check_role(void);
+extern void citus_require_nodes(void);
+extern void citus_share_formats(void);
 extern void citus_settle(Oid target);
 extern void citus_choose_connections(Oid target);
 extern void citus_enlist(Oid relid);
@@ -70,6 +72,7 @@ extern List *mysql_target_leaves(Oid target);
 extern void mysql_target_check(Relation leaf);
 extern void mysql_target_check_key(const Statement *statement);
 extern void mysql_target_check_values(const Work *work);
+extern void mysql_target_amend_scans(const PlannedStmt *statement, Plan *plan);
 extern void mysql_target_check_readable(Oid target, const char *columns);
 extern void mysql_target_check_connected(Oid target);
 

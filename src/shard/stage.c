@@ -187,7 +187,8 @@ stage_seal(const Work *work)
 				  NULL, 0);
 }
 
-/* Citus drops the shards only for a command. */
+/* Citus drops the shards only for a command, which no rollback mends if a node is away.
+ */
 void
 stage_drop(Oid work)
 {
@@ -196,9 +197,10 @@ stage_drop(Oid work)
 
 	if (!OidIsValid(stage))
 		return;
-	show_in_dumps(RelationRelationId, stage);
 	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
 	scope_set("search_path", "pg_catalog, pg_temp");
+	citus_require_nodes();
+	show_in_dumps(RelationRelationId, stage);
 	sql_command(psprintf("DROP TABLE %s CASCADE", relation_name(stage)));
 	scope_leave(scope);
 	ForceSyncCommit();

@@ -116,6 +116,17 @@ like($pair->load_error('legacy.t', $into, q{mode => 'upsert'}, @by_id), qr/colum
 	'MariaDB gets no null to replace');
 $pair->on_target(q{SELECT bulkload_cancel(job_id) FROM bulkload.jobs WHERE state = 'failed'});
 
+# As after a crash, the copy finds one of its rows, which reads back with another scale.
+my @numbers = ('legacy.numbers', q{target => 'odd.numbers'});
+my $numbers = 'SELECT group_concat(id ORDER BY id), sum(price), sum(f > 1) FROM odd.numbers';
+my $job = $pair->on_target("BEGIN; SELECT bulkload_start('legacy.numbers', $numbers[1]);"
+	  . 'INSERT INTO odd.numbers SELECT * FROM legacy.numbers WHERE id = 1; COMMIT');
+$pair->wait_for_state($job, 'complete');
+is($mariadb->query($numbers), '0,1,2|4.50|3', 'a copy starts over, and keeps a zero in an AUTO_INCREMENT column');
+$pair->on_source('UPDATE numbers SET f = 1 WHERE id < 2');
+$pair->load(@numbers, q{mode => 'upsert'}, @by_id);
+is($mariadb->query($numbers), '0,1,2|4.50|1', "an upsert sees a change in a FLOAT's last digit");
+
 $mariadb->query(<<~'SQL');
 	CREATE DATABASE kinds;
 	CREATE TABLE kinds.v (id int PRIMARY KEY, small decimal(9,2), big decimal(30,10), day date, at datetime(6),
