@@ -117,8 +117,7 @@ postgres_target_check(Relation leaf, LoadMode mode)
 	ReThrowError(error);
 }
 
-/* A remote table, not of "leaves", that deleting the leaf's rows would change; or NULL.
- */
+/* A remote table beyond "leaves" that deleting the leaf's rows changes, or NULL. */
 char *
 postgres_target_dependant(Oid leaf, const List *leaves)
 {

@@ -187,8 +187,7 @@ stage_seal(const Work *work)
 				  NULL, 0);
 }
 
-/* Citus drops the shards only for a command, which no rollback mends if a node is away.
- */
+/* Citus drops the shards only for a command, and only while all nodes answer. */
 void
 stage_drop(Oid work)
 {

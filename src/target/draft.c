@@ -256,10 +256,7 @@ draft_relations(Oid schema)
 	return relids;
 }
 
-/*
- * Create what will be schema.name; returns it, and its present schema in
- * *draft_schema.
- */
+/* Create what will be schema.name; for now it is in *draft_schema. */
 Oid
 draft_create(Blueprint *blueprint, const char *schema, const char *name,
 			 const char *draft_name, Oid *draft_schema)

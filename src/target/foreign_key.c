@@ -177,10 +177,7 @@ orphan_query(const KeyColumns *key, const List *referencing, const List *referen
 		names_join(values, ", "),
 		key->constraint->confmatchtype == FKCONSTR_MATCH_FULL ? key->count : 1);
 
-	/*
-	 * A key WITHOUT OVERLAPS ends in a period, which several rows may cover
-	 * between them.
-	 */
+	/* A key WITHOUT OVERLAPS ends in a period, which may take several rows to cover. */
 	if (target_index_excludes(key->constraint->conindid))
 		covered =
 			psprintf(" HAVING f.k%d <@ range_agg(p.k%d)", key->count - 1, key->count - 1);

@@ -36,8 +36,7 @@ add_foreign_partition(ModifyTableState *modify, Oid leaf)
 	info->ri_FdwRoutine->EndForeignInsert = NULL;
 }
 
-/* "estate" is from executor_state_for(root).  Rows are only routed to "foreign_leaves".
- */
+/* "estate" is from executor_state_for(root).  Nothing can go into "foreign_leaves". */
 Router *
 router_begin(Relation root, const List *foreign_leaves, EState *estate)
 {
