@@ -18,6 +18,7 @@
 #include "compat.h"
 #include "plan/filter.h"
 #include "plan/split.h"
+#include "shard/shard.h"
 #include "source/foreign.h"
 #include "source/reader.h"
 #include "util/fault.h"
@@ -73,6 +74,7 @@ fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
 	scope_set("bytea_output", "hex");
 	scope_set("lc_monetary", "C");
 	scope_set("row_security", "off");
+	citus_share_formats();
 	foreach_ptr (Row, row, fdw_select(texts))
 	{
 		SourceField *pair = palloc(2 * sizeof(SourceField));

@@ -262,7 +262,8 @@ drop_next_abandoned(void *argument)
 
 /*
  * Drop the abandoned work table that comes after *last, which is invalid at the start
- * and at the end.  False if it is in use, as by a process that will not die.
+ * and at the end.  False if it is in use, as by a process that will not die, or has rows
+ * on a node of Citus that is down.
  */
 bool
 control_drop_next(Oid *last)
@@ -271,7 +272,8 @@ control_drop_next(Oid *last)
 	ErrorData *error = attempt_call(drop_next_abandoned, last);
 
 	if (error != NULL &&
-		(error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE || *last == previous))
+		(*last == previous || (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE &&
+							   fault_kind(error) != FAULT_SOURCE_AWAY)))
 		ReThrowError(error);
 	return error == NULL;
 }

@@ -158,8 +158,10 @@ for my $count (20_000, 400_000)
 
 $job = $pair->start('legacy.gone', q{target => 't'}, q{mode => 'replace'}, q{max_rate => '1kB'});
 $pair->wait_until(q{SELECT count(*) > 0 FROM pg_class WHERE relname ~ '_stage$'});
+$workers[1]->stop;
 $pair->on_target("SELECT bulkload_cancel($job)");
-nothing_left_ok($pair, 'nothing is left on the coordinator');
+$workers[1]->start;
+nothing_left_ok($pair, 'a job is cancelled while a node is down, and leaves nothing on the coordinator');
 $pair->on_target('CALL citus_cleanup_orphaned_resources()');
 is( $_->safe_psql('citus', q{SET citus.override_table_visibility = off; SET citus.show_shards_for_app_name_prefixes = '*';
 		SELECT relname FROM pg_class WHERE relname ~ '_stage'}),

@@ -8,6 +8,7 @@ use Test::More;
 use Bulkload::Citus;
 use Bulkload::Follow qw(await_caught_up);
 use Bulkload::Manual;
+use Bulkload::Pair;
 use Bulkload::Shards;
 use Bulkload::Trouble;
 
@@ -273,6 +274,25 @@ $pair->on_target('ALTER DATABASE citus SET citus.use_citus_managed_tables = on')
 $pair->load('legacy.fresh, legacy.t', q{mode => 'replace'});
 same_ok($_, 'with citus.use_citus_managed_tables') for qw(fresh t);
 $pair->on_target('ALTER DATABASE citus RESET citus.use_citus_managed_tables');
+
+create_tables('CREATE TABLE times (id int, at timestamptz)', 'INSERT INTO times VALUES (1, now())',
+	q{SELECT create_distributed_table('times', 'id')});
+$job = $pair->on_target(q{SET TimeZone = 'Asia/Kolkata'; SELECT bulkload_start('legacy.times')});
+is($pair->on_target("CALL bulkload_wait($job); SELECT matches FROM bulkload_verify($job)"),
+	't', 'bulkload_verify does not mind the time zone of the nodes');
+
+# The shards are on the coordinator.
+my $alone = Bulkload::Pair->new(
+	$pair->source, $pair->target,
+	schema => "CREATE TABLE t $columns",
+	source_sql => rows_sql('t', 1, 2000),
+	target_sql => q{CREATE EXTENSION citus; SELECT create_distributed_table('t', 'id')});
+for my $mode ([q{mode => 'replace'}], [q{mode => 'upsert'}], [ q{mode => 'merge'}, $merge ])
+{
+	change_source($alone, 't');
+	$alone->load('legacy.t', @$mode);
+	$alone->same_rows_ok('(SELECT * FROM t OFFSET 0)', "$mode->[0] on a single node");
+}
 
 my $documented = (examples('docs/scaling-out.md', 'sql'))[0]{code};
 create_tables('CREATE TABLE orders (id int, customer_id int)', 'INSERT INTO orders VALUES (1, 2)', $documented =~ s/;.*//sr);
