@@ -156,7 +156,8 @@ extent_save(const Task *task, const Extent *extent)
 	bytea *runs = palloc(VARHDRSZ + size);
 
 	SET_VARSIZE(runs, VARHDRSZ + size);
-	memcpy(VARDATA(runs), extent->runs, size);
+	if (size > 0)
+		memcpy(VARDATA(runs), extent->runs, size);
 	catalog_query(
 		"INSERT INTO bulkload.extent (work_table, task_id, attempt, row_count, runs)"
 		" VALUES ($1, $2, $3, $4, $5)",
