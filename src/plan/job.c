@@ -28,6 +28,22 @@
 /* Long enough for two quoted names. */
 #define REMOTE_KEY_LENGTH (4 * NAMEDATALEN + 24)
 
+/* There is time to grant that until the cut-over, which reads them again. */
+static void
+point_out_hidden_sequences(Source *source, const List *names)
+{
+	char *sequences = describe_hidden_sequences(source, names);
+
+	if (sequences != NULL)
+		ereport(
+			WARNING, errmsg("some sequences on the source cannot be read"),
+			errdetail(
+				"The target's will move past the loaded values only, and may repeat deleted ones."),
+			errhint(
+				"Before bulkload_finish(), run on the source: GRANT SELECT ON SEQUENCE %s TO %s;",
+				sequences, quote_identifier(PQuser(source->connection))));
+}
+
 static void
 describe_server(const Job *job, const List *tables, Oid server)
 {
@@ -53,6 +69,8 @@ describe_server(const Job *job, const List *tables, Oid server)
 		((Requested *) lfirst(table))->origin = origin;
 		((Requested *) lfirst(table))->remote = lfirst(remote);
 	}
+	if (json_bool(job->arguments, "follow"))
+		point_out_hidden_sequences(origin->source, names);
 }
 
 static void

@@ -208,26 +208,25 @@ describe_column(Jsonb *columns, const char *name)
 	return column;
 }
 
-/*
- * For each table, an object with the position of the sequence that feeds each
- * column, or NULL.  A sequence may do so through a default without being owned.
- */
+/* A sequence may feed a column through its default without being owned by it. */
+#define FEEDS                                                                            \
+	" feed AS ("                                                                         \
+	"   SELECT w.n, w.oid, f.adnum AS attnum, d.refobjid AS sequence"                    \
+	"   FROM wanted w JOIN pg_attrdef f ON f.adrelid = w.oid"                            \
+	"   JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid"      \
+	"                   AND d.refclassid = 'pg_class'::regclass"                         \
+	"   UNION ALL"                                                                       \
+	"   SELECT w.n, w.oid, d.refobjsubid, d.objid"                                       \
+	"   FROM wanted w"                                                                   \
+	"   JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = w.oid"  \
+	"                   AND d.classid = 'pg_class'::regclass AND d.deptype IN ('a', 'i'))"
+
+/* For each table, NULL or an object with the position of each column's sequence. */
 List *
 describe_sequences(Source *source, const List *names)
 {
 	char *sql = psprintf(
-		"WITH " WANTED ","
-		" feed AS ("
-		"   SELECT w.n, w.oid, f.adnum AS attnum, d.refobjid AS sequence"
-		"   FROM wanted w JOIN pg_attrdef f ON f.adrelid = w.oid"
-		"   JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid"
-		"                   AND d.refclassid = 'pg_class'::regclass"
-		"   UNION ALL"
-		"   SELECT w.n, w.oid, d.refobjsubid, d.objid"
-		"   FROM wanted w"
-		"   JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = w.oid"
-		"                   AND d.classid = 'pg_class'::regclass AND d.deptype IN ('a', 'i'))"
-		" SELECT json_object_agg(n, positions) FROM ("
+		"WITH " WANTED "," FEEDS " SELECT json_object_agg(n, positions) FROM ("
 		"   SELECT f.n, json_object_agg(a.attname,"
 		"          CASE WHEN has_sequence_privilege(s.seqrelid, 'SELECT, USAGE')"
 		"               THEN pg_sequence_last_value(s.seqrelid) END) AS positions"
@@ -244,6 +243,22 @@ describe_sequences(Source *source, const List *names)
 	for (int i = 0; i < list_length(names); i++)
 		positions = lappend(positions, json_child(all, psprintf("%d", i)));
 	return positions;
+}
+
+/* Those of the tables' sequences that we may not read, as a list for SQL; or NULL. */
+char *
+describe_hidden_sequences(Source *source, const List *names)
+{
+	char **row = source_try_row(
+		source,
+		psprintf(
+			"WITH " WANTED "," FEEDS
+			" SELECT string_agg(DISTINCT s.seqrelid::regclass::text, ', ')"
+			"        FILTER (WHERE NOT has_sequence_privilege(s.seqrelid, 'SELECT, USAGE'))"
+			" FROM feed f JOIN pg_sequence s ON s.seqrelid = f.sequence",
+			source_text_array(names)));
+
+	return row ? row[0] : NULL;
 }
 
 /* The key of the index that serves ranges best and needs only these columns, or NIL. */

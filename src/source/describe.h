@@ -58,6 +58,7 @@ typedef struct RemoteTable
 extern List *describe_tables(Source *source, const List *names);
 extern RemoteColumn *describe_column(Jsonb *columns, const char *name);
 extern List *describe_sequences(Source *source, const List *names);
+extern char *describe_hidden_sequences(Source *source, const List *names);
 extern List *describe_key(Source *source, const RemoteRelation *relation,
 						  const List *columns);
 extern bool describe_is_indexed(Source *source, const Range *range,
