@@ -129,3 +129,8 @@ CALL load($$'legacy.badge', mode => 'delete', filter => 'id = 2', max_errors => 
 CALL on_source($$CREATE TABLE words AS SELECT 'one' AS n$$);
 CREATE FOREIGN TABLE legacy.words (n int) SERVER old OPTIONS (schema_name 'public');
 CALL load($$'legacy.words', transport => 'fdw', max_errors => 9$$);
+
+-- A limit from per_table prevails, and bulkload_alter() cannot raise it.
+CREATE TABLE numbers (n int);
+ALTER FOREIGN TABLE legacy.words ALTER n TYPE text;
+CALL load($$'legacy.words', target => 'numbers', max_errors => 9, per_table => '{"words": {"max_errors": 0}}'$$);
