@@ -130,7 +130,14 @@ CALL on_source($$CREATE TABLE words AS SELECT 'one' AS n$$);
 CREATE FOREIGN TABLE legacy.words (n int) SERVER old OPTIONS (schema_name 'public');
 CALL load($$'legacy.words', transport => 'fdw', max_errors => 9$$);
 
--- A limit from per_table prevails, and bulkload_alter() cannot raise it.
+-- A limit from per_table prevails, until the table has failed and bulkload_alter() raises it.
 CREATE TABLE numbers (n int);
 ALTER FOREIGN TABLE legacy.words ALTER n TYPE text;
 CALL load($$'legacy.words', target => 'numbers', max_errors => 9, per_table => '{"words": {"max_errors": 0}}'$$);
+SELECT bulkload_alter(last_job(), max_errors => 5), bulkload_resume(last_job());
+CALL await();
+
+-- That row makes a difference, whichever side converts it.
+SELECT * FROM bulkload_verify(last_job());
+CALL load($$'legacy.words', target => 'numbers', mode => 'replace', max_errors => 9, transport => 'fdw'$$);
+SELECT * FROM bulkload_verify(last_job());

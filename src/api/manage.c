@@ -164,6 +164,7 @@ bulkload_alter(PG_FUNCTION_ARGS)
 	{
 		job->max_errors =
 			option_in_range("max_errors", PG_GETARG_INT64(3), 0, PG_INT64_MAX);
+		table_raise_max_errors(job->id, job->max_errors);
 		foreach_ptr (JobTable, table, table_list(job->id))
 			if (get_rel_name(table->target) && shard_is_target(table->target))
 				shard_check_max_errors(table->target, options_max_errors(job, table));

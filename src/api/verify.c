@@ -53,38 +53,52 @@ typedef struct Comparison
 	int shift;	 /* which of the hash's bits to bucket by */
 } Comparison;
 
-/* Two texts a row.  Locks are given back: there may be many tables. */
-static List *
-fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
+typedef struct Fetch
 {
-	const char *zone = json_text(comparison->job->settings, "TimeZone");
-	char *texts = psprintf("SELECT a::text, b::text FROM (%s) AS pairs (a, b)", sql);
-	List *pairs = NIL;
-	Attempt attempt;
+	Oid reader;
+	const char *zone;
+	const char *sql;
+	List *pairs;
+} Fetch;
 
-	if (side->source != NULL)
-		return source_query(
-			side->source,
-			source_isolate(NULL, psprintf("SET LOCAL TimeZone = %s; %s",
-										  quote_literal_cstr(zone), texts)));
-	attempt = attempt_begin();
-	(void) scope_enter(side->reader);
+static void
+fetch_here(void *argument)
+{
+	Fetch *fetch = argument;
+
+	(void) scope_enter(fetch->reader);
 	(void) scope_enter_portable();
-	scope_set("TimeZone", zone);
+	scope_set("TimeZone", fetch->zone);
 	scope_set("bytea_output", "hex");
 	scope_set("lc_monetary", "C");
 	scope_set("row_security", "off");
 	citus_share_formats();
-	foreach_ptr (Row, row, fdw_select(texts))
+	foreach_ptr (Row, row, fdw_select(fetch->sql))
 	{
 		SourceField *pair = palloc(2 * sizeof(SourceField));
 
 		pair[0] = row_text(row, "a");
 		pair[1] = row_text(row, "b");
-		pairs = lappend(pairs, pair);
+		fetch->pairs = lappend(fetch->pairs, pair);
 	}
-	attempt_undo(attempt);
-	return pairs;
+}
+
+/* Two texts a row.  Locks are given back: there may be many tables. */
+static List *
+fetch_pairs(const Comparison *comparison, const Side *side, const char *sql)
+{
+	Fetch fetch = {side->reader, json_text(comparison->job->settings, "TimeZone"),
+				   psprintf("SELECT a::text, b::text FROM (%s) AS pairs (a, b)", sql)};
+	ErrorData *error;
+
+	if (side->source != NULL)
+		return source_query(
+			side->source,
+			source_isolate(NULL, psprintf("SET LOCAL TimeZone = %s; %s",
+										  quote_literal_cstr(fetch.zone), fetch.sql)));
+	if ((error = attempt_dry_run(fetch_here, &fetch)) != NULL)
+		ReThrowError(error);
+	return fetch.pairs;
 }
 
 static int
@@ -384,14 +398,33 @@ target_label(const Visit *visit)
 	return label;
 }
 
+typedef struct Verdict
+{
+	Comparison *comparison;
+	int64 rows[2];
+	char *difference; /* or NULL */
+} Verdict;
+
+static void
+compare_sides(void *argument)
+{
+	Verdict *verdict = argument;
+	List *buckets;
+
+	if (verdict->comparison->width > 0)
+		choose_width(verdict->comparison);
+	if ((buckets = find_differences(verdict->comparison, false, verdict->rows)) != NIL)
+		verdict->difference = describe_difference(verdict->comparison, buckets);
+}
+
 static void
 verify_table(const Visit *visit)
 {
 	const JobTable *table = visit->table;
 	Comparison comparison = {visit->job};
+	Verdict verdict = {&comparison};
 	Mapping *mapping;
-	int64 rows[2];
-	List *buckets;
+	ErrorData *error;
 
 	if (!OidIsValid(table->target))
 	{
@@ -410,12 +443,19 @@ verify_table(const Visit *visit)
 				 NULL);
 	choose_columns(&comparison, mapping);
 	mapping_close(mapping);
-	if (comparison.width > 0)
-		choose_width(&comparison);
 
-	buckets = find_differences(&comparison, false, rows);
-	put_result(visit->result, target_label(visit), rows,
-			   buckets ? describe_difference(&comparison, buckets) : NULL);
+	/* A value that the target's type cannot take is one more difference. */
+	if ((error = attempt_call(compare_sides, &verdict)) != NULL)
+	{
+		if (ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			ReThrowError(error);
+		if (visit->source != NULL)
+			source_recover(visit->source);
+		verdict.difference =
+			psprintf("a value of the source cannot be converted: %s", error->message);
+	}
+	put_result(visit->result, target_label(visit), error ? NULL : verdict.rows,
+			   verdict.difference);
 }
 
 Datum

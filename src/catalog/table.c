@@ -275,3 +275,14 @@ table_delete_all(int64 job_id)
 		table_forget_plan(table);
 	catalog_query("DELETE FROM bulkload.job_table WHERE job_id = $1", arg_int(job_id));
 }
+
+/* Of the failed tables that have a limit of their own, which could else never go on. */
+void
+table_raise_max_errors(int64 job_id, int64 max_errors)
+{
+	catalog_query("UPDATE bulkload.job_table"
+				  " SET options = options || jsonb_build_object('max_errors', $2)"
+				  " WHERE job_id = $1 AND error IS NOT NULL"
+				  "   AND (options ->> 'max_errors')::numeric < $2",
+				  arg_int(job_id), arg_int(max_errors));
+}

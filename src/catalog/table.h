@@ -92,6 +92,7 @@ typedef struct JobTable
 
 extern bool table_insert(const JobTable *table);
 extern void table_save(const JobTable *table);
+extern void table_raise_max_errors(int64 job_id, int64 max_errors);
 extern void table_renumber_servers(int64 job_id);
 extern JobTable *table_get(int64 job_id, int number);
 extern JobTable *table_lock(int64 job_id, int number);

@@ -25,14 +25,7 @@ report_too_many(const Rejects *rejects, ErrorData *error)
 		"Mend the row and resume the job, or let bad rows be set aside with "
 		"bulkload_alter(job, max_errors => n).";
 
-	/* bulkload_alter() changes only the job's limit. */
-	if (json_get(rejects->table->options, "max_errors") != NULL)
-		advice = psprintf(
-			"The table has more bad rows than the %s that \"per_table\" allows it.  Mend "
-			"them and resume the job, or cancel it and call again with a higher limit; "
-			"rows already applied stay.",
-			format_count(most));
-	else if (most > 0)
+	if (most > 0)
 		advice = psprintf(
 			"The table has more than %s bad rows.  Mend them, or raise max_errors with "
 			"bulkload_alter(); then resume the job.",
