@@ -176,8 +176,7 @@ lock_budget(void)
 	return max_locks_per_xact * (MaxBackends + max_prepared_xacts) / 4 * 3;
 }
 
-/* As target_inspect() will count them.  Partitions are created too, but no other
- * children. */
+/* As target_inspect() will count them.  Of its children, only partitions are made. */
 static int
 draft_locks(const RemoteTable *remote)
 {

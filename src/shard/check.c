@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "utils/syscache.h"
@@ -24,16 +23,6 @@ shard_refuse(Oid target, const char *what, const char *why, const char *hint)
 }
 
 static bool
-has_primary_key(Oid target)
-{
-	Relation rel = table_open(target, AccessShareLock);
-	bool found = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_PRIMARY_KEY) != NULL;
-
-	table_close(rel, AccessShareLock);
-	return found;
-}
-
-static bool
 can_log_in(Oid role)
 {
 	HeapTuple tuple = SearchSysCacheCopy1(AUTHOID, ObjectIdGetDatum(role));
@@ -45,7 +34,7 @@ can_log_in(Oid role)
 void
 shard_check_followed(Oid target)
 {
-	if (!has_primary_key(target))
+	if (shard_primary_key(target) == NIL)
 		shard_refuse(target, "\"follow\"", "Citus cannot tell equal rows apart.",
 					 "Give the target a primary key.");
 	if (!can_log_in(target_owner(target)))

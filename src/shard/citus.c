@@ -116,6 +116,18 @@ citus_require_nodes(void)
 			errmsg("Citus node %s does not answer", row_text(linitial(rows), "node")));
 }
 
+static void
+recover_nodes(void *argument)
+{
+	Scope scope = scope_enter(BOOTSTRAP_SUPERUSERID);
+
+	scope_set("search_path", "pg_catalog, pg_temp");
+	citus_require_nodes();
+	shard_select("SELECT recover_prepared_transactions()", NULL, 0);
+	citus_require_nodes();
+	scope_leave(scope);
+}
+
 /*
  * After a crash, what we have committed may still be only prepared on a node, where it is
  * invisible and holds locks.  Recovery passes over a node that is down without an error,
@@ -124,27 +136,11 @@ citus_require_nodes(void)
 void
 citus_settle(Oid target)
 {
-	Attempt attempt;
-	Scope scope;
+	ErrorData *error;
 
-	if (!target_is_in_citus(target))
-		return;
-	attempt = attempt_begin();
-	scope = scope_enter(BOOTSTRAP_SUPERUSERID);
-	scope_set("search_path", "pg_catalog, pg_temp");
-	PG_TRY();
-	{
-		citus_require_nodes();
-		shard_select("SELECT recover_prepared_transactions()", NULL, 0);
-		citus_require_nodes();
-	}
-	PG_CATCH();
-	{
-		ReThrowError(attempt_catch(attempt));
-	}
-	PG_END_TRY();
-	scope_leave(scope);
-	attempt_undo(attempt);
+	if (target_is_in_citus(target) &&
+		(error = attempt_dry_run(recover_nodes, NULL)) != NULL)
+		ReThrowError(error);
 }
 
 /* Have the nodes write values as text as we do, until our subtransaction rolls back. */

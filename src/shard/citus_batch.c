@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
-#include "access/sysattr.h"
 #include "catalog/pg_trigger.h"
 #include "common/hashfn.h"
 #include "utils/array.h"
@@ -113,9 +112,8 @@ insert_text(const CitusBatch *batch)
 {
 	Oid target = RelationGetRelid(batch->base.root);
 
-	return psprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE"
-					" SELECT %s FROM pg_catalog.unnest($1)",
-					relation_name(target), shard_columns(target), shard_columns(target));
+	return shard_insert_text(
+		target, psprintf("SELECT %s FROM pg_catalog.unnest($1)", shard_columns(target)));
 }
 
 /* The statement has to change as many rows as it is given. */
@@ -288,8 +286,6 @@ LiveTable *
 citus_batch_open(Oid target)
 {
 	LiveTable *single = citus_table_open(target);
-	Bitmapset *key =
-		RelationGetIndexAttrBitmap(single->root, INDEX_ATTR_BITMAP_PRIMARY_KEY);
 	CitusBatch *batch;
 
 	if (has_triggers(single->root))
@@ -303,8 +299,7 @@ citus_batch_open(Oid target)
 							  .close = batch_close};
 	batch->single = single;
 	batch->desc = CreateTupleDescCopyConstr(single->root->rd_att);
-	for (int member = -1; (member = bms_next_member(key, member)) >= 0;)
-		batch->key = lappend_int(batch->key, member + FirstLowInvalidHeapAttributeNumber);
+	batch->key = shard_primary_key(target);
 	batch->context = AllocSetContextCreate(CurrentMemoryContext, "bulkload citus batch",
 										   ALLOCSET_DEFAULT_SIZES);
 	batch->found = MakeSingleTupleTableSlot(batch->desc, &TTSOpsVirtual);

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "utils/memutils.h"
 
@@ -183,19 +182,17 @@ citus_close(LiveTable *base)
 
 /* No UPDATE may move a row to another shard, or set an identity that is ALWAYS. */
 static void
-sort_columns(CitusTable *table, const Bitmapset *key)
+sort_columns(CitusTable *table)
 {
 	for (int attnum = 1; attnum <= table->desc->natts; attnum++)
 	{
 		Form_pg_attribute column = TupleDescAttr(table->desc, attnum - 1);
-		bool is_key = bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, key);
 
-		if (is_key)
-			table->key = lappend_int(table->key, attnum);
 		if (column->attisdropped || column->attgenerated)
 			continue;
 		table->written = lappend_int(table->written, attnum);
-		if (!is_key && column->attidentity != ATTRIBUTE_IDENTITY_ALWAYS)
+		if (!list_member_int(table->key, attnum) &&
+			column->attidentity != ATTRIBUTE_IDENTITY_ALWAYS)
 			table->settable = lappend_int(table->settable, attnum);
 	}
 }
@@ -222,6 +219,7 @@ citus_table_open(Oid target)
 										   ALLOCSET_DEFAULT_SIZES);
 	table->found = MakeSingleTupleTableSlot(table->desc, &TTSOpsVirtual);
 	table->args = palloc(sizeof(SqlArg) * table->desc->natts);
-	sort_columns(table, RelationGetIndexAttrBitmap(root, INDEX_ATTR_BITMAP_PRIMARY_KEY));
+	table->key = shard_primary_key(target);
+	sort_columns(table);
 	return &table->base;
 }

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "utils/guc.h"
 
@@ -43,6 +44,20 @@ shard_columns(Oid relid)
 	foreach_ptr (FormData_pg_attribute, column, shard_attributes(relid))
 		names = lappend(names, pstrdup(quote_identifier(NameStr(column->attname))));
 	return names_join(names, ", ");
+}
+
+/* The numbers of its primary key's columns, in rising order; NIL if it has none. */
+List *
+shard_primary_key(Oid relid)
+{
+	Relation rel = table_open(relid, AccessShareLock);
+	Bitmapset *key = RelationGetIndexAttrBitmap(rel, INDEX_ATTR_BITMAP_PRIMARY_KEY);
+	List *attnums = NIL;
+
+	for (int member = -1; (member = bms_next_member(key, member)) >= 0;)
+		attnums = lappend_int(attnums, member + FirstLowInvalidHeapAttributeNumber);
+	table_close(rel, AccessShareLock);
+	return attnums;
 }
 
 char *

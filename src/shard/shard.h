@@ -38,6 +38,7 @@ extern void citus_enlist(Oid relid);
 extern bool shard_is_target(Oid target);
 extern List *shard_attributes(Oid relid);
 extern char *shard_columns(Oid relid);
+extern List *shard_primary_key(Oid relid);
 extern char *shard_insert_text(Oid relid, const char *rows);
 extern char *shard_insert_nothing(Oid relid);
 extern int64 shard_run(const char *sql, const SqlArg *args, int nargs);
