@@ -33,6 +33,7 @@ CALL on_source('UPDATE parent SET boss = 3 WHERE id = 3');
 
 -- To a table outside the job
 CALL load($$'legacy.child'$$);
+SELECT target, state, error IS NOT NULL AS has_error FROM bulkload.tables WHERE job_id = last_job();
 CALL give_up();
 CALL load($$'legacy.parent'$$);
 CALL load($$'legacy.child'$$);

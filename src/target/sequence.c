@@ -182,17 +182,34 @@ sequence_parameters(Oid sequence)
 	return HeapTupleIsValid(tuple) ? (Form_pg_sequence) GETSTRUCT(tuple) : NULL;
 }
 
+typedef struct Question
+{
+	const char *sql;
+	Oid role;
+	Row *answer;
+} Question;
+
+static void
+ask(void *argument)
+{
+	Question *question = argument;
+	Scope scope;
+
+	question->answer = linitial(
+		sql_rows(sql_begin_privileged(question->sql, question->role, &scope), 1));
+	scope_leave(scope);
+}
+
 /* Its locks are given back, as there may be thousands of such queries. */
 static Row *
 query_one_row(const char *sql, Oid role)
 {
-	Attempt attempt = attempt_begin();
-	Scope scope;
-	List *rows = sql_rows(sql_begin_privileged(sql, role, &scope), 1);
+	Question question = {sql, role};
+	ErrorData *error = attempt_dry_run(ask, &question);
 
-	scope_leave(scope);
-	attempt_undo(attempt);
-	return linitial(rows);
+	if (error != NULL)
+		ReThrowError(error);
+	return question.answer;
 }
 
 /*

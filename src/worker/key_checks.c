@@ -193,12 +193,20 @@ key_check_table(const Job *job, const KeyCheck *check)
 	return table_get(job->id, work_for_leaf(job->id, check->leaf)->table_no);
 }
 
+static void
+run_check(void *argument)
+{
+	const KeyCheck *check = argument;
+
+	foreign_key_check(check->constraint, check->referencing, check->referenced, NULL, 0);
+}
+
 /* The planner's locks on indexes are given back. */
 void
 key_check_run(const KeyCheck *check)
 {
-	Attempt attempt = attempt_begin();
+	ErrorData *error = attempt_dry_run(run_check, unconstify(KeyCheck *, check));
 
-	foreign_key_check(check->constraint, check->referencing, check->referenced, NULL, 0);
-	attempt_undo(attempt);
+	if (error != NULL)
+		ReThrowError(error);
 }
